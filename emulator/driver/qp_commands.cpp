@@ -1,0 +1,136 @@
+// Commands that create, query and destroy queue pairs.
+#include <rdma/hns-abi.h>
+
+#include <bit>
+
+#include "driver/command.hpp"
+#include "nic/completion.hpp"
+#include "nic/dma.hpp"
+#include "nic/events.hpp"
+#include "nic/lifetime.hpp"
+
+namespace hns_emu {
+namespace {
+
+constexpr uint32_t kWqeSize = 64;
+constexpr uint32_t kHardwarePage = 4096;
+
+bool is_valid(const Command& command, const ib_uverbs_create_qp& request) {
+  return command.find<Domain>(request.pd_handle) != nullptr &&
+         command.find<Cq>(request.send_cq_handle) != nullptr &&
+         command.find<Cq>(request.recv_cq_handle) != nullptr &&
+         (request.is_srq == 0 || command.find<Srq>(request.srq_handle) != nullptr) &&
+         std::max(request.max_send_wr, request.max_recv_wr) <= kMaxQueueDepth &&
+         std::max(request.max_send_sge, request.max_recv_sge) <= kMaxSges &&
+         request.max_inline_data <= kMaxInline;
+}
+
+/// The provider's buffer holds the send queue, its extension and the receive queue, in that order.
+/// Each is a power of two, and the first two are at least a hardware page.
+void locate_rings(Qp& qp, const hns_roce_ib_create_qp& rings) {
+  const ibv_qp_cap& request = qp.capacity;
+  const uint32_t depth = std::bit_ceil(request.max_send_wr);
+  const uint32_t sges_in_slot = qp.is_datagram ? 0 : 2;
+  uint32_t extension_sges = 0;
+  if (request.max_send_sge > sges_in_slot) {
+    extension_sges = std::max<uint32_t>(
+        std::bit_ceil(depth * (request.max_send_sge - sges_in_slot)), kHardwarePage / sizeof(Sge));
+  }
+  const uint64_t extension = rings.buf_addr + std::max(depth * kWqeSize, kHardwarePage);
+  qp.send_ring = {rings.buf_addr, extension, depth, extension_sges};
+  qp.queue.ring = {extension + extension_sges * sizeof(Sge), 0, std::bit_ceil(request.max_recv_wr),
+                   std::bit_ceil(request.max_recv_sge)};
+  qp.send_record = rings.sdb_addr;
+  qp.receive_record = rings.db_addr;
+}
+
+void add_to_users(const Qp& qp, int change) {
+  fabric().cqs[qp.send_cq].users += change;
+  fabric().cqs[qp.receive_cq].users += change;
+  if (qp.srq != kNone) fabric().srqs[qp.srq].users += change;
+}
+
+}  // namespace
+
+int create_qp(const Command& command) {
+  const auto request = command.read<ib_uverbs_create_qp>();
+  if (request.qp_type != IBV_QPT_RC && request.qp_type != IBV_QPT_UD) return EOPNOTSUPP;
+  if (!is_valid(command, request)) return EINVAL;
+  Qp* qp = create<Qp>(command.file.owner, request.pd_handle, [&](Qp& fresh) {
+    fresh.user_handle = request.user_handle;
+    fresh.is_datagram = request.qp_type == IBV_QPT_UD;
+    fresh.signals_all = request.sq_sig_all != 0;
+    fresh.send_cq = request.send_cq_handle;
+    fresh.receive_cq = request.recv_cq_handle;
+    fresh.srq = request.is_srq != 0 ? request.srq_handle : kNone;
+    fresh.capacity = {request.max_send_wr, request.max_recv_wr, request.max_send_sge,
+                      request.max_recv_sge, request.max_inline_data};
+    locate_rings(fresh, command.read<hns_roce_ib_create_qp>(sizeof request));
+    fresh.number = device_of(fresh).qp_numbers.add(slot_of(fresh));
+    return fresh.number != kNone;
+  });
+  if (qp == nullptr) return errno;
+  add_to_users(*qp, 1);
+  {
+    const Access sender(*qp, qp->sender);
+    const Access receiver(*qp, qp->receiver);
+    reset_qp(*qp);
+  }
+
+  hns_roce_ib_create_qp_resp granted{HNS_ROCE_QP_CAP_RQ_RECORD_DB | HNS_ROCE_QP_CAP_SQ_RECORD_DB};
+  // HIP09 has direct WQEs, and in a reset the provider fails as it maps their page. They are
+  // granted only then, because a direct WQE that works would be one more doorbell to notice.
+  if (stage_of(*qp) >= Stage::kDown) granted.cap_flags |= HNS_ROCE_QP_CAP_DIRECT_WQE;
+  command.write_both(
+      ib_uverbs_create_qp_resp{slot_of(*qp), qp->number, request.max_send_wr, request.max_recv_wr,
+                               request.max_send_sge, request.max_recv_sge, request.max_inline_data},
+      granted);
+  return 0;
+}
+
+int query_qp(const Command& command) {
+  Qp* qp = command.find<Qp>(command.read<ib_uverbs_query_qp>().qp_handle);
+  if (qp == nullptr) return EINVAL;
+  const Access sender(*qp, qp->sender);
+  const Access receiver(*qp, qp->receiver);
+  const Qp::Attributes& set = qp->attributes;
+  const auto state = static_cast<uint8_t>(qp->state.load());
+  command.write(ib_uverbs_query_qp_resp{
+      .dest = set.dest,
+      .max_send_wr = qp->capacity.max_send_wr,
+      .max_recv_wr = qp->capacity.max_recv_wr,
+      .max_send_sge = qp->capacity.max_send_sge,
+      .max_recv_sge = qp->capacity.max_recv_sge,
+      .max_inline_data = qp->capacity.max_inline_data,
+      .qkey = set.qkey,
+      .rq_psn = qp->expected_psn,
+      .sq_psn = qp->send_psn,
+      .dest_qp_num = set.dest_qp_num,
+      .qp_access_flags = set.qp_access_flags,
+      .qp_state = state,
+      .cur_qp_state = state,
+      .path_mtu = set.path_mtu,
+      .max_rd_atomic = set.max_rd_atomic,
+      .max_dest_rd_atomic = set.max_dest_rd_atomic,
+      .min_rnr_timer = set.min_rnr_timer,
+      .port_num = 1,
+      .timeout = set.timeout,
+      .retry_cnt = set.retry_cnt,
+      .rnr_retry = set.rnr_retry,
+      .sq_sig_all = qp->signals_all,
+  });
+  return 0;
+}
+
+int destroy_qp(const Command& command) {
+  Qp* qp = command.find<Qp>(command.read<ib_uverbs_destroy_qp>().qp_handle);
+  if (qp == nullptr) return EINVAL;
+  // The QP must raise no event, and write no CQE, after those are counted.
+  if (stage_of(*qp) < Stage::kResetting) halt(*qp);
+  expect_cleaning(*qp);
+  command.write(ib_uverbs_destroy_qp_resp{withdraw_async_events(*qp)});
+  add_to_users(*qp, -1);
+  return destroy_unused(*qp);
+}
+
+}  // namespace hns_emu

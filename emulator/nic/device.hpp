@@ -1,0 +1,99 @@
+// One emulated NIC: its limits, its identity and how far a reset has got.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "nic/pool.hpp"
+
+namespace hns_emu {
+
+inline constexpr uint32_t kVendorId = 0x19e5;
+inline constexpr uint32_t kPartId = 0xa228;
+inline constexpr uint32_t kHardwareVersion = 0x130;  // HIP09
+inline constexpr uint32_t kNodeMajor = 231;
+inline constexpr uint32_t kFirstNodeMinor = 192;
+
+inline constexpr uint32_t kMaxDevices = 16;
+inline constexpr uint32_t kMaxQps = 1 << 16;
+inline constexpr uint32_t kMaxRegions = 1 << 20;
+inline constexpr uint32_t kMaxCqs = 1 << 14;
+inline constexpr uint32_t kMaxSrqs = 1 << 12;
+inline constexpr uint32_t kMaxDomains = 1 << 14;
+inline constexpr uint32_t kMaxAddressHandles = 1 << 16;
+inline constexpr uint32_t kMaxFiles = 1 << 12;
+inline constexpr uint32_t kMaxQueueDepth = 1 << 15;
+inline constexpr uint32_t kMaxCqDepth = 1 << 20;
+inline constexpr uint32_t kMaxSges = 64;
+inline constexpr uint32_t kMaxInline = 1024;
+inline constexpr uint32_t kMaxMessage = 1 << 30;
+inline constexpr uint32_t kMaxReads = 128;
+inline constexpr uint32_t kMtu = 4096;
+inline constexpr uint32_t kCqeSize = 64;
+inline constexpr uint32_t kKeyShift = 8;
+
+using Gid = std::array<uint8_t, 16>;
+
+/// The life of a device, from its registration to its removal, in order.
+enum class Stage : uint32_t {
+  kStarting,   // E: listed, but refuses contexts
+  kLinkDown,   // E: usable, but passes no packets
+  kUp,         //
+  kFailing,    // looks healthy, but holds or drops what it acknowledges
+  kDown,       // A: mappings revoked, commands still work
+  kResetting,  // B: commands wait
+  kResetDone,  // C: commands are skipped
+  kGone,       // D: contexts disassociated
+};
+
+/// What a kernel flavour offers as a reset page.
+struct ResetPage {
+  uint32_t key_offset;  // of its mmap key in the driver's GET_CONTEXT response; 0 if there is none
+  uint64_t healthy;     // its first 8 bytes until stage A
+};
+
+class Device {
+ public:
+  /// Counts the lives of the device.
+  uint32_t epoch() const { return status_ >> kStageBits; }
+
+  /// The stage as seen from a context of that epoch.
+  Stage stage(uint32_t epoch) const { return stage_in(status_, epoch); }
+
+  void enter(uint32_t epoch, Stage stage) {
+    status_ = epoch << kStageBits | static_cast<uint32_t>(stage);
+    wake_waiters(status_);
+  }
+
+  /// Waits until `deadline` for stage B to end. Returns the stage reached.
+  Stage await_reset(uint32_t epoch, Time deadline) const {
+    for (;;) {
+      const uint32_t status = status_;
+      const Stage stage = stage_in(status, epoch);
+      if (stage != Stage::kResetting || now() >= deadline) return stage;
+      wait_for_change(status_, status, deadline);
+    }
+  }
+
+  Gid gid;
+  uint64_t guid;
+  /// Send requests whose doorbell was lost in the current reset.
+  std::atomic<uint32_t> lost_posts;
+  /// Makes atomics atomic among themselves.
+  Mutex atomics;
+  Directory<kMaxQps, 8> qp_numbers;
+  Directory<kMaxRegions, 1> key_indexes;
+
+ private:
+  static constexpr uint32_t kStageBits = 4;
+
+  static Stage stage_in(uint32_t status, uint32_t epoch) {
+    if (status >> kStageBits != epoch) return Stage::kGone;
+    return static_cast<Stage>(status % (1U << kStageBits));
+  }
+
+  std::atomic<uint32_t> status_;
+};
+
+}  // namespace hns_emu

@@ -1,0 +1,33 @@
+#include "nic/fabric.hpp"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace hns_emu {
+
+bool map_fabric(int fd) {
+  // mmap aligns only to a page, so reserve a little more and place the fabric inside that.
+  void* space = mmap(nullptr, sizeof(Fabric) + alignof(Fabric), PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (space == MAP_FAILED) return false;
+  const uintptr_t start = (reinterpret_cast<uintptr_t>(space) | (alignof(Fabric) - 1)) + 1;
+  void* memory = mmap(reinterpret_cast<void*>(start), sizeof(Fabric), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_FIXED, fd, 0);
+  if (memory == MAP_FAILED) return false;
+  madvise(memory, sizeof(Fabric), MADV_DONTDUMP);
+
+  detail::mapped_fabric = static_cast<Fabric*>(memory);
+  detail::own_pid = getpid();
+  pthread_atfork(nullptr, nullptr, [] { detail::own_pid = getpid(); });
+  return true;
+}
+
+Device* find_device(const Gid& gid) {
+  for (Device& device : std::span(fabric().devices, fabric().device_count)) {
+    if (device.gid == gid) return &device;
+  }
+  return nullptr;
+}
+
+}  // namespace hns_emu

@@ -1,0 +1,43 @@
+// Locks, waits and time, for state that several processes share.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+namespace hns_emu {
+
+/// A length of time, or a point on the monotonic clock.
+using Time = std::chrono::nanoseconds;
+inline constexpr Time kNever = Time::max();
+
+Time now();
+
+/// Sleeps while `word` holds `seen`, until `deadline` at most. May return early.
+void wait_for_change(const std::atomic<uint32_t>& word, uint32_t seen, Time deadline);
+void wake_waiters(const std::atomic<uint32_t>& word);
+
+/// A mutex for shared memory. It outlives a killed holder, and is handed over in order, so that a
+/// peer that streams without a pause cannot starve a destroy.
+class Mutex {
+ public:
+  Mutex();
+  Mutex(const Mutex&) = delete;
+  Mutex& operator=(const Mutex&) = delete;
+
+  void lock();
+  bool try_lock();
+  void unlock() { pthread_mutex_unlock(&mutex_); }
+
+  /// Returns once whoever holds the mutex now has let go of it.
+  void wait_for_holder();
+
+ private:
+  bool acquired(int result);
+
+  pthread_mutex_t mutex_;
+};
+
+}  // namespace hns_emu

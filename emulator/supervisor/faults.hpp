@@ -1,0 +1,33 @@
+// When faults strike, and their log.
+#pragma once
+
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "supervisor/fault.hpp"
+#include "supervisor/options.hpp"
+
+namespace hns_emu {
+
+/// The names that --fault accepts.
+std::vector<std::string> fault_kinds();
+
+/// Injects the faults that the options ask for, one at a time, for as long as it exists.
+class Faults {
+ public:
+  Faults(const Options& options, std::span<DeviceFiles> devices);
+
+ private:
+  void inject(const std::stop_token& stop);
+  void log(uint64_t number, const std::string& kind, uint32_t device, const FaultReport& report);
+
+  const Options& options_;
+  std::span<DeviceFiles> devices_;
+  Time origin_ = now();
+  UniqueFd log_;
+  std::jthread thread_;
+};
+
+}  // namespace hns_emu

@@ -1,0 +1,66 @@
+// hns-emu: runs a command with emulated hns devices.
+#include <cstdio>
+
+#include "nic/fabric.hpp"
+#include "nic/requester.hpp"
+#include "supervisor/clients.hpp"
+#include "supervisor/faults.hpp"
+#include "supervisor/options.hpp"
+#include "supervisor/process.hpp"
+#include "supervisor/sysfs.hpp"
+#include "supervisor/system.hpp"
+#include "supervisor/worker.hpp"
+
+namespace hns_emu {
+namespace {
+
+void set_up_fabric(const UniqueFd& memory, const Options& options) {
+  check(map_fabric(memory.get()) ? 0 : -1, "cannot map shared memory");
+  Fabric& all = fabric();
+  new (&all.tables) Mutex;
+  all.supervisor = getpid();
+  all.reset_page = options.reset_page;
+  all.device_count = options.devices;
+  for (uint32_t index = 0; index < options.devices; ++index) {
+    Device& device = all.devices[index];
+    new (&device.atomics) Mutex;
+    const auto host = static_cast<uint8_t>(index + 1);
+    device.gid = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, host};
+    device.guid = 0x020000fffe000000 + host;
+    device.enter(0, Stage::kUp);
+  }
+}
+
+int supervise(const Options& options) {
+  const TemporaryFolder folder;
+  Process process(folder.path());
+  const UniqueFd memory = publish_memory(folder.path() / kFabricName, sizeof(Fabric));
+  set_up_fabric(memory, options);
+
+  std::vector<DeviceFiles> devices;
+  for (uint32_t index = 0; index < options.devices; ++index) {
+    DeviceFiles& files = devices.emplace_back(folder.path(), index);
+    files.renew_reset_page();
+    files.list();
+  }
+
+  const Clients clients(folder.path() / kSocketName);
+  const std::jthread retries =
+      start_worker(fabric().waiting_qps, [](uint32_t slot) { return attend(fabric().qps[slot]); });
+  const Faults faults(options, devices);
+  return process.run(options.command);
+}
+
+}  // namespace
+}  // namespace hns_emu
+
+int main(int argc, char** argv) {
+  try {
+    hns_emu::Options options;
+    if (const auto status = hns_emu::parse_options(argc, argv, options)) return *status;
+    return hns_emu::supervise(options);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "hns-emu: %s\n", error.what());
+    return hns_emu::kOwnFailure;
+  }
+}

@@ -1,0 +1,101 @@
+#include "supervisor/options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <map>
+
+#include "supervisor/faults.hpp"
+#include "supervisor/sysfs.hpp"
+
+namespace hns_emu {
+namespace {
+
+constexpr uint32_t kDayMs = 24 * 60 * 60 * 1000;
+
+/// Accepts the listed words, and lists them when it refuses.
+CLI::Validator one_of(const std::vector<std::string>& words) {
+  return {[words](const std::string& value) {
+            if (std::ranges::find(words, value) != words.end()) return std::string();
+            return "'" + value + "' is not supported; accepted: " + CLI::detail::join(words, ", ");
+          },
+          CLI::detail::join(words, "|")};
+}
+
+/// CLI11 would turn a negative number into a huge one.
+CLI::Validator whole_number() {
+  return {[](const std::string& value) {
+            if (value.find_first_not_of("0123456789") == std::string::npos) return std::string();
+            return "'" + value + "' is not a whole number";
+          },
+          ""};
+}
+
+uint32_t find_target(const std::string& name, uint32_t devices) {
+  std::vector<std::string> names;
+  for (uint32_t device = 0; device < devices; ++device) {
+    names.push_back(device_name(device));
+    if (names.back() == name) return device;
+  }
+  throw CLI::ValidationError("--target", one_of(names)(name));
+}
+
+}  // namespace
+
+std::optional<int> parse_options(int argc, char** argv, Options& options) {
+  const std::map<std::string, ResetPage> flavors = {
+      {"upstream", {}}, {"proposal", {32, 1}}, {"openeuler", {48, 0xffffffff00000000}}};
+  std::vector<std::string> flavor_names;
+  flavor_names.reserve(flavors.size());
+  for (const auto& [name, page] : flavors) flavor_names.push_back(name);
+  std::string chip = "hip09";
+  std::string flavor = "upstream";
+  std::string target;
+
+  CLI::App app("Runs COMMAND with emulated hns RDMA devices, and injects faults.", "hns-emu");
+  app.footer("COMMAND and its arguments follow '--'. hns-emu exits with COMMAND's status.");
+  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
+    return app.add_option(name, value, help)->type_name(type);
+  };
+  add("--devices", options.devices, "N", "Number of devices: hns_0, hns_1, ...")
+      ->check(CLI::Range(1U, kMaxDevices))
+      ->capture_default_str();
+  add("--chip", chip, "CHIP", "The NIC")->check(one_of({chip}))->capture_default_str();
+  add("--flavor", flavor, "FLAVOR", "The kernel driver")
+      ->check(one_of(flavor_names))
+      ->capture_default_str();
+  CLI::Option* fault =
+      add("--fault", options.faults, "KIND", "Faults to draw from, comma-separated")
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->check(one_of(fault_kinds()));
+  add("--target", target, "DEVICE", "The only device to fail (default: any)")->needs(fault);
+  add("--every", options.every_ms, "MS", "Mean time from the end of a fault to the next")
+      ->check(CLI::Range(0U, kDayMs))
+      ->capture_default_str();
+  add("--down", options.down_ms, "MS", "Length of each fault")
+      ->check(CLI::Range(1U, kDayMs))
+      ->capture_default_str();
+  add("--count", options.count, "N", "Most faults (default: no limit)")->check(whole_number());
+  add("--seed", options.seed, "N", "Seed of all random choices")
+      ->check(whole_number())
+      ->capture_default_str();
+  add("--log", options.log, "FILE", "Gets one JSON line for each fault");
+
+  char** const end = argv + argc;
+  char** const dashes = std::find(argv, end, std::string_view("--"));
+  try {
+    app.parse(static_cast<int>(dashes - argv), argv);
+    if (end - dashes < 2) throw CLI::RequiredError("A COMMAND after '--'");
+    if (!target.empty()) options.target = find_target(target, options.devices);
+  } catch (const CLI::ParseError& error) {
+    app.failure_message([](const CLI::App*, const CLI::Error& cause) {
+      return std::string("hns-emu: ") + cause.what() +
+             "\nUsage: hns-emu [OPTIONS] -- COMMAND... (see --help)\n";
+    });
+    return app.exit(error) == 0 ? 0 : kOwnFailure;
+  }
+  options.reset_page = flavors.at(flavor);
+  options.command.assign(dashes + 1, end);
+  return std::nullopt;
+}
+
+}  // namespace hns_emu

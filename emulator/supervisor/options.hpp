@@ -1,0 +1,32 @@
+// The command line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nic/device.hpp"
+
+namespace hns_emu {
+
+/// The status of hns-emu's own failures, as in env(1) and timeout(1).
+inline constexpr int kOwnFailure = 125;
+
+struct Options {
+  uint32_t devices = 1;
+  ResetPage reset_page{};
+  std::vector<std::string> faults;
+  std::optional<uint32_t> target;
+  uint32_t every_ms = 1000;
+  uint32_t down_ms = 100;
+  uint64_t count = UINT64_MAX;
+  uint64_t seed = 1;
+  std::string log;
+  std::vector<std::string> command;
+};
+
+/// Returns an exit status, with the help or the error printed, if there is nothing to run.
+std::optional<int> parse_options(int argc, char** argv, Options& options);
+
+}  // namespace hns_emu

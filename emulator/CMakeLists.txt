@@ -35,7 +35,7 @@ target_link_libraries(hns-emu-driver PRIVATE hns_emu_nic ${CMAKE_DL_LIBS})
 target_compile_options(hns_emu_nic PRIVATE -fno-exceptions)
 target_compile_options(hns-emu-driver PRIVATE -fno-exceptions)
 target_link_options(hns-emu-driver PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL
-  LINKER:--as-needed)
+  LINKER:--as-needed LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/versions.map)
 
 add_executable(hns-emu
   supervisor/clients.cpp

@@ -30,6 +30,14 @@
 
 namespace hns_emu {
 
+namespace {
+
+File* mapped_file(int flags, int fd) {
+  return (flags & MAP_ANONYMOUS) == 0 ? uverbs_file(fd) : nullptr;
+}
+
+}  // namespace
+
 static_assert(sizeof(off_t) == 8, "the functions named ...64 are taken to be the plain ones");
 
 // `mode` is a variadic argument of open. On the supported ABIs it arrives like a fixed one.
@@ -64,11 +72,28 @@ REPLACE(ssize_t, read, (int fd, void* data, size_t size)) {
   return file != nullptr ? read_event(*file, data, size) : NEXT(read)(fd, data, size);
 }
 
-REPLACE(void*, mmap, (void* address, size_t size, int protection, int flags, int fd, off_t at)) {
-  File* file = (flags & MAP_ANONYMOUS) == 0 ? uverbs_file(fd) : nullptr;
+REPLACE(void*, found_mmap,
+        (void* address, size_t size, int protection, int flags, int fd, off_t at)) {
+  File* file = mapped_file(flags, fd);
   if (file != nullptr) return map_node(*file, address, size, protection, at);
   return NEXT(mmap)(address, size, protection, flags, fd, at);
 }
+
+// UCX looks mmap up with dlsym and overwrites the code that it finds, which would cut the driver
+// out. So dlsym gets the function above, under a version of our own. Linked callers ask for the C
+// library's version (of x86-64 or aarch64), and come here first.
+REPLACE(void*, linked_mmap,
+        (void* address, size_t size, int protection, int flags, int fd, off_t at)) {
+  File* file = mapped_file(flags, fd);
+  if (file != nullptr) return map_node(*file, address, size, protection, at);
+  auto* volatile patchable = replaced_found_mmap;
+  return patchable(address, size, protection, flags, fd, at);
+}
+__asm__(".symver found_mmap, mmap@@HNS_EMU");
+__asm__(".symver linked_mmap, mmap@GLIBC_2.2.5");
+__asm__(".symver linked_mmap, mmap@GLIBC_2.17");
+__asm__(".symver linked_mmap, mmap64@GLIBC_2.2.5");
+__asm__(".symver linked_mmap, mmap64@GLIBC_2.17");
 
 REPLACE(int, fstat, (int fd, struct stat* status)) {
   const int result = NEXT(fstat)(fd, status);
@@ -121,7 +146,6 @@ ALSO_REPLACE(open64, open);
 ALSO_REPLACE(__open_2, open);
 ALSO_REPLACE(__open64_2, open);
 ALSO_REPLACE(openat64, openat);
-ALSO_REPLACE(mmap64, mmap);
 ALSO_REPLACE(fstat64, fstat);
 ALSO_REPLACE(stat64, stat);
 ALSO_REPLACE(fopen64, fopen);

@@ -31,13 +31,12 @@ void wrap(Function& entry, std::atomic<Function>& original, Function wrapper) {
   entry = wrapper;
 }
 
-/// libibverbs may have been loaded privately, where RTLD_NEXT does not look.
+/// libibverbs may have been loaded privately, where RTLD_NEXT does not look. It stays loaded.
 template <class Function>
 Function* in_libibverbs(const char* name) {
-  void* library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  void* function = dlsym(library, name);
-  dlclose(library);
-  return reinterpret_cast<Function*>(function);
+  static std::atomic<void*> found;  // No two of the functions have the same type.
+  if (found == nullptr) found = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
+  return reinterpret_cast<Function*>(found.load());
 }
 
 /// The object behind a verbs handle, or null if its doorbells are revoked.

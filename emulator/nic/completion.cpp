@@ -15,7 +15,9 @@ namespace {
 enum Word { kHeader = 0, kImmediate = 1, kLocalQp = 3, kLength = 4, kSource = 7 };
 constexpr uint32_t kReceiveBit = 1U << 6;
 constexpr uint32_t kOwnerBit = 1U << 7;
-constexpr uint32_t kGrhBit = 1U << 30;
+/// A datagram has a route header. RoCE carries no service level, and UCX drops IPv4 datagrams
+/// unless that field is 2.
+constexpr uint32_t kDatagramBits = 1U << 30 | 2U << 24;
 
 uint32_t* entry(const Cq& cq, uint32_t position) {
   return reinterpret_cast<uint32_t*>(&fabric().blocks[cq.first_block]) +
@@ -66,7 +68,7 @@ void complete(const Qp& qp, const Completion& completion) {
   words[kImmediate] = completion.immediate;
   words[kLocalQp] = qp.number;
   words[kLength] = completion.length;
-  words[kSource] = completion.source_qp | (qp.is_datagram ? kGrhBit : 0);
+  words[kSource] = completion.source_qp | (qp.is_datagram ? kDatagramBits : 0);
   const uint32_t header = completion.opcode | (completion.is_receive ? kReceiveBit : 0) |
                           ((cq.produced & cq.depth) == 0 ? kOwnerBit : 0) |
                           static_cast<uint32_t>(completion.status) << 8 |

@@ -31,7 +31,9 @@ Schedule draw_schedule(Time start, Time length, Random& random) {
   const auto within = [&](int low_percent, int high_percent) {
     return start + random.between(length * low_percent / 100, length * high_percent / 100);
   };
-  return {within(5, 15),  within(45, 55), within(62, 70), within(72, 76),
+  // A global or firmware reset stops the command queue before the driver hears of it.
+  const Time resetting = random.one_in(3) ? start : within(5, 15);
+  return {resetting,      within(45, 55), within(62, 70), within(72, 76),
           within(80, 86), within(88, 93), start + length};
 }
 
@@ -98,8 +100,6 @@ class Reset {
   }
 
   void go_down(Time start, const Schedule& schedule) {
-    device_.enter(epoch_, Stage::kDown);
-    fault_.target.revoke_reset_page();
     find_streams();
     for (auto& [connection, stream] : streams_) {
       // Stage A is short, but the only one with CQEs, so it gets more than its share.
@@ -108,6 +108,8 @@ class Reset {
         late_steps_.emplace(stream_random_.between(start, last), &stream);
       }
     }
+    device_.enter(epoch_, schedule.resetting > start ? Stage::kDown : Stage::kResetting);
+    fault_.target.revoke_reset_page();
   }
 
   /// Sleeps, and lands the late work that falls due meanwhile.

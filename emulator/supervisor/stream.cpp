@@ -40,7 +40,6 @@ bool Stream::sender_is_alive() const {
 }
 
 void Stream::take_requests() {
-  // The ring of an abandoned QP is freed, but by then the stream is sealed.
   while (sender_is_alive()) {
     const auto position = static_cast<uint16_t>(first_position_ + held_.size());
     Request request{};

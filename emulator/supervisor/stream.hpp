@@ -28,7 +28,7 @@ class Stream {
   /// Whether the sender has polled every CQE that it was given.
   bool acks_were_polled() const;
 
-  /// At stage A: takes in the last requests. Returns how often to call `land_late`.
+  /// Just before stage A: takes in the last requests. Returns how often to call `land_late`.
   uint32_t seal();
   void land_late();
 

@@ -1,0 +1,45 @@
+find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
+
+add_executable(emulator_verbs_test
+  checks_test.cpp
+  events_test.cpp
+  loss_test.cpp
+  node.cpp
+  outage.cpp
+  processes_test.cpp
+  stages_test.cpp
+  transfer_test.cpp)
+target_link_libraries(emulator_verbs_test PRIVATE GTest::gtest_main ${IBVERBS_LIBRARY})
+target_compile_options(emulator_verbs_test PRIVATE -O1 -g1) # Quicker to build.
+add_dependencies(emulator_verbs_test hns-emu)
+
+function(add_emulator_test name)
+  add_test(NAME emulator.${name} COMMAND ${ARGN})
+  set_tests_properties(emulator.${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+# Runs the GoogleTest cases that match `filter`, under hns-emu with the remaining arguments.
+function(add_verbs_test name filter)
+  add_emulator_test(${name} $<TARGET_FILE:hns-emu> ${ARGN} --
+    $<TARGET_FILE:emulator_verbs_test> --gtest_filter=${filter})
+endfunction()
+
+set(resets --fault reset --every 30 --down 60)
+add_verbs_test(transfer Transfer.* --devices 2)
+add_verbs_test(checks Checks.*)
+add_verbs_test(events Events.*)
+add_verbs_test(processes Processes.*)
+add_verbs_test(stages Stages.* ${resets})
+add_verbs_test(long_reset LongReset.* --fault reset --every 50 --down 20000)
+add_verbs_test(many_resets ManyResets.* --fault reset --every 15 --down 5)
+add_verbs_test(loss Loss.* --devices 2 --target hns_0 ${resets})
+foreach(flavor upstream proposal openeuler)
+  add_verbs_test(flavor.${flavor} Flavor.${flavor} --flavor ${flavor} ${resets})
+endforeach()
+
+add_emulator_test(command_line ${CMAKE_CURRENT_SOURCE_DIR}/command_line_test.sh
+  $<TARGET_FILE:hns-emu> $<TARGET_FILE:emulator_verbs_test>)
+foreach(group verbs ucx)
+  add_emulator_test(tools.${group} ${CMAKE_CURRENT_SOURCE_DIR}/tools_test.sh
+    $<TARGET_FILE:hns-emu> ${group})
+endforeach()

@@ -1,0 +1,167 @@
+// Data moves as the verbs say, on healthy devices.
+#include <arpa/inet.h>
+#include <gtest/gtest.h>
+
+#include <cstring>
+
+#include "node.hpp"
+
+namespace emulator_test {
+namespace {
+
+TEST(Transfer, SendGathersAndScattersAcrossDevices) {
+  auto [a, b] = Pair({}, {.device = "hns_1"});
+  b.post_receive(7, {b.range(0, 10), b.range(100, 0), b.range(200, 9000)});
+  ibv_sge parts[] = {a.range(0, 3), a.range(3, 20), a.range(23, 5000), a.range(5023, 77)};
+  ibv_send_wr work = a.request(IBV_WR_SEND_WITH_IMM, 0, 0);
+  work.sg_list = parts;
+  work.num_sge = 4;
+  work.imm_data = htonl(0xc0ffee);
+  a.post(work);
+
+  EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
+  const ibv_wc arrival = b.received();
+  EXPECT_EQ(arrival.wr_id, 7U);
+  EXPECT_EQ(arrival.byte_len, 5100U);
+  EXPECT_EQ(ntohl(arrival.imm_data), 0xc0ffeeU);
+  EXPECT_EQ(b.bytes(0, 10), a.bytes(0, 10));
+  EXPECT_EQ(b.bytes(10, 190), Bytes(190));
+  EXPECT_EQ(b.bytes(200, 5090), a.bytes(10, 5090));
+}
+
+TEST(Transfer, InlineDataNeedsNoKey) {
+  for (const uint32_t length : {0, 1, 8, 9, 32, 33, 64}) {
+    for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD}) {
+      auto [a, b] = Pair({.type = type});
+      const uint32_t header = type == IBV_QPT_UD ? sizeof(ibv_grh) : 0;
+      b.post_receive(0, 200);
+      ibv_send_wr work = a.request(IBV_WR_SEND, 0, length);
+      work.sg_list->lkey = 0;
+      work.send_flags |= IBV_SEND_INLINE;
+      a.post(work);
+      EXPECT_EQ(b.received().byte_len, header + length);
+      EXPECT_EQ(b.bytes(header, length), a.bytes(0, length)) << length << " bytes";
+    }
+  }
+}
+
+TEST(Transfer, WriteWithImmediateTakesAReceive) {
+  auto [a, b] = Pair();
+  b.post_receive(1, std::vector<ibv_sge>{});
+  a.post(IBV_WR_RDMA_WRITE_WITH_IMM, 50, 6000);
+  const ibv_wc arrival = b.received();
+  EXPECT_EQ(arrival.opcode, IBV_WC_RECV_RDMA_WITH_IMM);
+  EXPECT_EQ(arrival.byte_len, 6000U);
+  EXPECT_EQ(b.bytes(50, 6000), a.bytes(50, 6000));
+}
+
+TEST(Transfer, ReadFetchesRemoteMemory) {
+  auto [a, b] = Pair();
+  b.post(IBV_WR_RDMA_READ, 5, 9000);
+  const ibv_wc done = b.sent();
+  EXPECT_EQ(done.opcode, IBV_WC_RDMA_READ);
+  EXPECT_EQ(done.byte_len, 9000U);
+  EXPECT_EQ(b.bytes(5, 9000), a.bytes(5, 9000));
+}
+
+TEST(Transfer, AtomicsReturnTheOldValue) {
+  Pair pair;
+  const auto apply = [&a = pair.a](ibv_wr_opcode opcode, uint64_t operand, uint64_t swap) {
+    ibv_send_wr work = a.request(opcode, 8, 8);
+    work.wr.atomic.compare_add = operand;
+    work.wr.atomic.swap = swap;
+    a.post(work);
+    EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
+    uint64_t old = 0;
+    std::memcpy(&old, &a.memory[8], sizeof old);
+    return old;
+  };
+  EXPECT_EQ(apply(IBV_WR_ATOMIC_FETCH_AND_ADD, 5, 0), 0U);
+  EXPECT_EQ(apply(IBV_WR_ATOMIC_CMP_AND_SWP, 4, 77), 5U);
+  EXPECT_EQ(apply(IBV_WR_ATOMIC_CMP_AND_SWP, 5, 99), 5U);
+  EXPECT_EQ(apply(IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 0), 99U);
+}
+
+TEST(Transfer, RingsAndTheirCountersWrap) {
+  for (const bool shared : {false, true}) {
+    auto [a, b] = Pair({.shared_receives = shared, .cq_depth = 64});
+    constexpr uint32_t kBatch = 50;
+    for (uint32_t round = 0; round * kBatch < 70'000; ++round) {
+      for (uint32_t i = 0; i < kBatch; ++i) b.post_receive(i, 1);
+      for (uint32_t i = 0; i < kBatch; ++i) {
+        a.memory[i] = static_cast<uint8_t>(round + i);
+        ibv_send_wr work = a.request(IBV_WR_SEND, i, 1);
+        if (i + 1 < kBatch) work.send_flags = 0;
+        a.post(work);
+      }
+      ASSERT_EQ(a.sent().wr_id, kBatch - 1);
+      for (uint32_t i = 0; i < kBatch; ++i) ASSERT_EQ(b.received().wr_id, i);
+      ASSERT_EQ(b.bytes(0, kBatch), a.bytes(0, kBatch));
+    }
+  }
+}
+
+TEST(Transfer, AThousandQpsShareOneReceiveQueue) {
+  auto [a, b] = Pair({.shared_receives = true, .depth = 1024});
+  std::vector<decltype(a.qp)> used;
+  for (uint32_t i = 0; i < 1000; ++i) b.post_receive(i, 1);
+  for (uint32_t i = 0; i < 1000; ++i) {
+    a.post(IBV_WR_SEND, i, 1);
+    const ibv_wc arrival = b.received();
+    ASSERT_EQ(arrival.wr_id, i);
+    ASSERT_EQ(arrival.qp_num, b.qp->qp_num);
+    for (Node* node : {&a, &b}) {
+      used.push_back(std::move(node->qp));
+      node->qp.reset(node->create_qp());
+    }
+    a.connect(b.address());
+    b.connect(a.address());
+  }
+  EXPECT_EQ(b.bytes(0, 1000), a.bytes(0, 1000));
+}
+
+TEST(Transfer, ADatagramSaysWhereToReply) {
+  auto [a, b] = Pair({.type = IBV_QPT_UD}, {.device = "hns_1", .type = IBV_QPT_UD});
+  b.post_receive(0, 4200);
+  a.post(IBV_WR_SEND, 0, 4096);
+  ibv_wc arrival = b.received();
+  EXPECT_EQ(arrival.src_qp, a.qp->qp_num);
+  EXPECT_EQ(b.bytes(sizeof(ibv_grh), 4096), a.bytes(0, 4096));
+
+  ibv_ah_attr back{};
+  auto* header = reinterpret_cast<ibv_grh*>(b.memory.data());
+  ASSERT_EQ(ibv_init_ah_from_wc(b.context.get(), 1, &arrival, header, &back), 0);
+  EXPECT_EQ(std::memcmp(back.grh.dgid.raw, b.peer.gid.raw, sizeof(ibv_gid)), 0);
+}
+
+TEST(Transfer, DatagramsAreDroppedWithoutAWord) {
+  auto [a, b] = Pair({.type = IBV_QPT_UD});
+  a.post(IBV_WR_SEND, 0, 1);  // No receive is posted.
+  EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
+  b.post_receive(0, 100);
+  ibv_send_wr work = a.request(IBV_WR_SEND, 0, 2);
+  work.wr.ud.remote_qkey = kQueueKey + 1;
+  a.post(work);
+  EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
+  a.post(IBV_WR_SEND, 0, 3);
+  EXPECT_EQ(b.received().byte_len, sizeof(ibv_grh) + 3);
+}
+
+TEST(Transfer, AQpWorksAgainAfterAReturnToReset) {
+  auto [a, b] = Pair({.cq_depth = 64});
+  // The provider deletes the unpolled CQEs, which must not count towards an overflow.
+  for (uint32_t round = 0; round < 200; ++round) {
+    b.post_receive(round, 1);
+    a.post(IBV_WR_SEND, round, 1);
+    ASSERT_EQ(a.move_to(IBV_QPS_RESET), 0);
+    ASSERT_EQ(b.move_to(IBV_QPS_RESET), 0);
+    a.connect(b.address());
+    b.connect(a.address());
+  }
+  a.post(IBV_WR_RDMA_WRITE, 200, 1);
+  EXPECT_EQ(a.sent().wr_id, 200U);
+  EXPECT_EQ(b.bytes(0, 201), a.bytes(0, 201));
+}
+
+}  // namespace
+}  // namespace emulator_test

@@ -10,9 +10,9 @@
 namespace rebound::cli {
 namespace {
 
-// LD_PRELOAD splits at spaces and colons, and mpirun hands the agent's path to a remote shell
-// between double quotes. Neither has an escape.
-constexpr char kUnsafeCharacters[] = " \t\n:\"$`\\";
+// LD_PRELOAD splits at spaces and colons, mpirun hands the agent's path to a remote shell between
+// double quotes, and env takes a word with '=' for a variable. None of them has an escape.
+constexpr char kUnsafeCharacters[] = " \t\n:=\"$`\\";
 
 std::string installed(const char* relative_path) {
   const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();

@@ -52,7 +52,8 @@ void route_ranks_through_agent(const std::vector<std::string>& command, bool nic
     throw std::runtime_error(fmt::format(
         "--mca orte_fork_agent would leave ranks unprotected; set {} instead", kAgentVariable));
   }
-  const std::string agent = rank_agent();
+  // Through env, because mpirun exits with 0 when a host lacks the agent itself.
+  const std::string agent = "/usr/bin/env " + rank_agent();
   const std::string users_agent = variable(kAgentVariable);
   if (!users_agent.empty() && users_agent != agent) set_variable(kUsersAgentVariable, users_agent);
   set_variable(kAgentVariable, agent);

@@ -45,7 +45,7 @@ int free_domain(const Command& command) {
 }
 
 int register_region(const Command& command) {
-  const auto request = command.read<ib_uverbs_reg_mr>();
+  const auto& request = command.read<ib_uverbs_reg_mr>();
   const bool writable = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
   if (command.find<Domain>(request.pd_handle) == nullptr || request.length == 0 ||
       request.start + request.length < request.start ||

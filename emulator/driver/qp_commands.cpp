@@ -53,7 +53,7 @@ void add_to_users(const Qp& qp, int change) {
 }  // namespace
 
 int create_qp(const Command& command) {
-  const auto request = command.read<ib_uverbs_create_qp>();
+  const auto& request = command.read<ib_uverbs_create_qp>();
   if (request.qp_type != IBV_QPT_RC && request.qp_type != IBV_QPT_UD) return EOPNOTSUPP;
   if (!is_valid(command, request)) return EINVAL;
   Qp* qp = create<Qp>(command.file.owner, request.pd_handle, [&](Qp& fresh) {

@@ -34,7 +34,7 @@ int create_channel(const Command& command) {
 }
 
 int create_cq(const Command& command) {
-  const auto request = command.read<ib_uverbs_create_cq>();
+  const auto& request = command.read<ib_uverbs_create_cq>();
   const auto rings = command.read<hns_roce_ib_create_cq>(sizeof request);
   const EventFile* channel = event_file(request.comp_channel);
   if (request.comp_channel >= 0 && (channel == nullptr || !channel->is_channel)) return EBADF;
@@ -75,7 +75,7 @@ int destroy_cq(const Command& command) {
 }
 
 int create_srq(const Command& command) {
-  const auto request = command.read<ib_uverbs_create_srq>();
+  const auto& request = command.read<ib_uverbs_create_srq>();
   const auto rings = command.read<hns_roce_ib_create_srq>(sizeof request);
   if (command.find<Domain>(request.pd_handle) == nullptr || request.max_wr > kMaxQueueDepth ||
       request.max_sge > kMaxSges) {

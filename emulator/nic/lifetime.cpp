@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "nic/dma.hpp"
+#include "nic/events.hpp"
 #include "nic/receive_queue.hpp"
 
 namespace hns_emu {
@@ -142,7 +143,12 @@ void close_file(File& file) {
       [serial = file.serial.load()](const Object& object) {
         return object.life == Life::kLive && object.owner.file == serial;
       },
-      [](auto& object) { destroy(object); });
+      []<class T>(T& object) {
+        // A completion channel outlives the file, and must not keep events of freed CQs.
+        if constexpr (std::is_same_v<T, Cq>)
+          withdraw_events(object.channel, object.channel_events_read);
+        destroy(object);
+      });
 }
 
 void reclaim_file(Ref file) {

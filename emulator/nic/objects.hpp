@@ -10,6 +10,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "nic/device.hpp"
@@ -122,10 +123,11 @@ struct ReceiveQueue {
   };
   static constexpr uint32_t kCachedSges = 128;
 
-  Ring ring;
-  alignas(64) std::atomic<uint16_t> head;  // as last rung
+  std::atomic<uint16_t> head;  // as last rung
+  std::byte gap[64];           // The owner writes `head`, and its peers the rest.
 
-  alignas(64) Mutex lock;
+  Ring ring;
+  Mutex lock;
   uint16_t next;
   // The ring is in another process, so requests are fetched several at a time.
   uint16_t cache_begin;

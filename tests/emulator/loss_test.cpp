@@ -119,13 +119,20 @@ TEST(Loss, TheSourceIsReadLate) {
   }));
 }
 
-TEST(Loss, AHealthyTargetKeepsItsPromises) {
+TEST(Loss, NothingLandsAfterADestroyOnAHealthyTarget) {
   int resets = 0;
   EXPECT_TRUE(in_some_reset([&] {
     EXPECT_FALSE(lands_late(Flow("hns_0", "hns_1"), [](Node& target) { target.qp.reset(); }));
+    return ++resets == 5;
+  }));
+}
+
+TEST(Loss, AHealthyTargetHasAllThatItAcknowledged) {
+  int resets = 0;
+  EXPECT_TRUE(in_some_reset([&] {
     Flow flow("hns_0", "hns_1");
     const size_t whole = flow.settle() / kSize;
-    EXPECT_LE(flow.acked_before_reset, whole);
+    EXPECT_LE(flow.acked, whole);
     EXPECT_EQ(flow.reported, whole / 2);
     return ++resets == 5;
   }));

@@ -50,5 +50,6 @@ add_executable(hns-emu
   supervisor/worker.cpp)
 target_compile_definitions(hns-emu PRIVATE
   HNS_EMU_DRIVER_NAME="$<TARGET_FILE_NAME:hns-emu-driver>")
-target_link_libraries(hns-emu PRIVATE hns_emu_nic CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(hns-emu PRIVATE
+  hns_emu_nic CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(hns-emu hns-emu-driver)

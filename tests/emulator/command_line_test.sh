@@ -38,8 +38,8 @@ done
 expect 0 '^libm.so.6:/.*hns-emu' env LD_PRELOAD=libm.so.6 "$emu" -- printenv LD_PRELOAD
 
 # One run inside another has devices of its own, and leaves the outer one's alone.
-expect 0 '^3 1$' "$emu" -- \
-  sh -c 'echo $("$0" --devices 3 -- ibv_devices | grep -c hns_) $(ibv_devices | grep -c hns_)' "$emu"
+expect 0 '^3 1$' "$emu" -- sh -c \
+  'echo $("$0" --devices 3 -- ibv_devices | grep -c hns_) $(ibv_devices | grep -c hns_)' "$emu"
 
 log=$scratch/log
 faults=("$emu" --devices 2 --fault reset --every 20 --down 30 --log "$log")

@@ -11,7 +11,8 @@ runs() {
 }
 
 verbs() {
-  expect 0 'GID\[ *0\]:\s+::ffff:127\.0\.0\.2, RoCE v2' "$emu" --devices 2 -- ibv_devinfo -v -d hns_1
+  expect 0 'GID\[ *0\]:\s+::ffff:127\.0\.0\.2, RoCE v2' \
+    "$emu" --devices 2 -- ibv_devinfo -v -d hns_1
   for mode in -c -e -N; do runs '^50 iters' ibv_rc_pingpong -g 0 -n 50 "$mode"; done
   runs '^50 iters' ibv_srq_pingpong -g 0 -n 50
   runs '^50 iters' ibv_ud_pingpong -g 0 -n 50

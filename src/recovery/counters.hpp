@@ -15,4 +15,7 @@ struct Counters {
   std::atomic<uint64_t> longest_pause_us;  // From noticing an outage to resuming.
 };
 
+// The first call chooses where they live. Without a usable folder, they stay in memory.
+Counters& counters(const char* folder = "");
+
 }  // namespace rebound::recovery

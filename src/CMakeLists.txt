@@ -1,0 +1,38 @@
+find_package(PkgConfig REQUIRED)
+list(PREPEND CMAKE_PREFIX_PATH ${UCX_PREFIX})
+pkg_check_modules(UCX REQUIRED IMPORTED_TARGET GLOBAL ucx)
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs)
+
+# One library for each layer, so that a layer can be linked, and tested, without those above it.
+add_library(rebound_protocol STATIC
+  protocol/greeting.cpp protocol/handshake.cpp protocol/log.cpp protocol/store.cpp)
+target_include_directories(rebound_protocol PUBLIC .)
+
+add_library(rebound_transport STATIC
+  transport/buffers.cpp transport/channel_fault.cpp transport/channel_post.cpp
+  transport/channel_receive.cpp transport/channel_send.cpp transport/epoch.cpp transport/hns.cpp
+  transport/interface.cpp transport/link.cpp transport/pins.cpp transport/port.cpp
+  transport/queues.cpp transport/random.cpp transport/receive_queue.cpp transport/regions.cpp)
+target_link_libraries(rebound_transport PUBLIC rebound_protocol PkgConfig::VERBS)
+
+add_library(rebound_recovery STATIC
+  recovery/attendant.cpp recovery/background.cpp recovery/connector.cpp recovery/counters.cpp
+  recovery/device_recovery.cpp recovery/links.cpp recovery/outage.cpp recovery/peer.cpp
+  recovery/peer_calls.cpp recovery/poller.cpp recovery/socket.cpp recovery/supervisor.cpp
+  recovery/tcp_control.cpp)
+target_link_libraries(rebound_recovery PUBLIC rebound_transport PkgConfig::UCX Threads::Threads)
+
+add_library(rebound_ucx OBJECT
+  ucx/abi/abi.cpp ucx/abi/cache.cpp ucx/boundary.cpp ucx/discovery.cpp ucx/endpoint.cpp
+  ucx/iface.cpp ucx/iface_ops.cpp ucx/md.cpp ucx/module.cpp ucx/settings.cpp)
+target_link_libraries(rebound_ucx PUBLIC rebound_recovery)
+# UCX and the background thread hold pointers into the module until the process ends.
+target_link_options(rebound_ucx INTERFACE
+  LINKER:-z,nodelete LINKER:-z,defs LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ucx/exports.map)
+
+add_library(uct_rebound SHARED)
+target_link_libraries(uct_rebound PRIVATE rebound_ucx)
+set_target_properties(uct_rebound PROPERTIES SOVERSION 0)
+
+add_subdirectory(preload)
+add_subdirectory(cli)

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+// What programs pass around for Rebound. Nothing that a reset changes is needed from any of it.
+namespace rebound::protocol {
+
+using Ip = std::array<uint8_t, 16>;  // IPv6, or IPv4 mapped into it. All zero means none.
+
+constexpr bool is_ipv4(const Ip& ip) {
+  constexpr std::array<uint8_t, 12> kMapped{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  for (size_t i = 0; i < kMapped.size(); ++i) {
+    if (ip[i] != kMapped[i]) return false;
+  }
+  return true;
+}
+
+constexpr bool is_link_local(const Ip& ip) {
+  return ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80;
+}
+
+enum class Fabric : uint8_t { kInfiniBand, kRoceV1, kRoceV2 };
+
+// UCT's device address. It only tells UCP who is in reach: a link goes to the port that the
+// handshake names, which may be on another device.
+struct PortAddress {
+  Ip gid;
+  uint16_t lid;
+  Fabric fabric;
+  uint8_t mtu;  // As enum ibv_mtu.
+
+  constexpr bool reaches(const PortAddress& far) const {
+    if (fabric != far.fabric) return false;
+    if (fabric == Fabric::kRoceV2) return is_ipv4(gid) == is_ipv4(far.gid);
+    if (fabric == Fabric::kRoceV1) return true;
+    for (size_t i = 0; i < 8; ++i) {
+      if (gid[i] != far.gid[i]) return false;  // Another InfiniBand subnet.
+    }
+    return true;
+  }
+};
+static_assert(sizeof(PortAddress) == 20, "UCP allows 31 bytes");
+
+// UCT's interface address: where handshakes go.
+struct InterfaceAddress {
+  uint64_t token;           // Random. It names the interface, and knowing it is the right to call.
+  std::array<Ip, 2> hosts;  // Callers alternate between those that are set.
+  uint16_t port;
+  std::array<uint8_t, 6> reserved;
+};
+static_assert(sizeof(InterfaceAddress) == 48, "UCP allows 63 bytes");
+
+// A packed key. Hardware keys are reused, so the hint holds only within its epoch; epochs differ
+// between devices too, so the same key serves whichever device a link ends on.
+struct Key {
+  uint64_t region;
+  uint32_t epoch;  // Zero: no hint.
+  uint32_t rkey;
+};
+
+}  // namespace rebound::protocol

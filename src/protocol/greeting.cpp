@@ -1,0 +1,22 @@
+#include "protocol/greeting.hpp"
+
+namespace rebound::protocol {
+
+std::variant<Greeting, Unreadable> read_greeting(Bytes bytes) {
+  const auto magic = parse<uint32_t>(bytes);
+  if (magic && *magic != Greeting::kMagic) return Unreadable::kGarbage;
+  const auto preamble = parse<Greeting::Preamble>(bytes);
+  if (!preamble) return Unreadable::kIncomplete;
+  if (preamble->length > Greeting::kMaxLength) return Unreadable::kGarbage;
+  if (bytes.size() < preamble->length) return Unreadable::kIncomplete;
+  if ((preamble->required & ~Greeting::kFeatures) != 0 ||
+      (Greeting::kFeatures & ~preamble->features) != 0) {
+    return Unreadable::kIncompatible;
+  }
+  if (preamble->length < sizeof(Greeting)) return Unreadable::kGarbage;
+  const auto greeting = load<Greeting>(bytes.data());
+  if (greeting.type > Greeting::Type::kIncompatible) return Unreadable::kGarbage;
+  return greeting;
+}
+
+}  // namespace rebound::protocol

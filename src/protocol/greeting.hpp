@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+
+#include "protocol/address.hpp"
+#include "protocol/frame.hpp"
+
+namespace rebound::protocol {
+
+// How much of the peer's stream one side has. Final for every link before the present one.
+struct Counts {
+  uint64_t received;
+  uint64_t released;
+  uint64_t refused;  // The frame after `received` names memory that it may not touch.
+};
+
+// One side of a link.
+struct LinkEnd {
+  PortAddress port;
+  uint32_t epoch;
+  uint32_t qp;
+  uint32_t psn;
+  uint32_t reads;  // RDMA READs that it serves at once.
+  uint32_t reserved;
+};
+
+struct Offer {
+  uint64_t link;  // Rises with each rebuild. One side has at most one QP for each number.
+  LinkEnd end;
+  uint64_t connected;  // The QP is connected to the peer's of this number.
+};
+
+// One greeting goes each way on a control connection.
+struct Greeting {
+  enum class Type : uint32_t {
+    kOffer,
+    kWait,          // Alive, with no QP to offer yet. It calls back when it has one.
+    kGoodbye,       // The interface has closed; the counts are final.
+    kFailed,        // The channel has failed for good.
+    kStranger,      // The token is not this interface's.
+    kIncompatible,  // The caller needs a feature that this side lacks.
+  };
+
+  // Later releases append fields and add features. A peer lacking a required one is refused.
+  struct Preamble {
+    uint32_t magic = kMagic;
+    uint32_t length = sizeof(Greeting);
+    uint32_t features = kFeatures;
+    uint32_t required = kFeatures;
+  };
+
+  static constexpr uint32_t kMagic = 0x444e4252;
+  static constexpr uint32_t kFeatures = 1;
+  static constexpr size_t kMaxLength = 1024;
+
+  Preamble preamble;
+  Type type;
+  uint32_t reserved;
+  uint64_t to_token;
+  InterfaceAddress from;
+  // With the two tokens, these name the channel. Each rises when its side starts a new channel;
+  // `to_generation` is zero until it is known.
+  uint64_t from_generation;
+  uint64_t to_generation;
+  Counts counts;
+  Offer offer;
+
+  Bytes bytes() const { return std::as_bytes(std::span(this, 1)); }
+};
+static_assert(sizeof(Greeting) == 176 && std::has_unique_object_representations_v<Greeting>);
+
+enum class Unreadable : uint8_t { kIncomplete, kGarbage, kIncompatible };
+
+// Reads a greeting from what a connection has delivered so far.
+std::variant<Greeting, Unreadable> read_greeting(Bytes bytes);
+
+}  // namespace rebound::protocol

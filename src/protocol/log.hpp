@@ -1,0 +1,183 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "protocol/frame.hpp"
+#include "protocol/list.hpp"
+
+namespace rebound::protocol {
+
+// Bytes of the peer's address space. The default is empty.
+struct Range {
+  uint64_t begin = UINT64_MAX;
+  uint64_t end = 0;
+
+  bool overlaps(const Range& other) const { return begin < other.end && other.begin < end; }
+};
+
+struct Reading;
+
+// What the log knows of an operation. The layer above derives from it and keeps the payload.
+struct Entry : Hook<Entry>, Hook<Reading> {
+  enum class Type : uint8_t { kFrame, kWrite, kRead };
+
+  Type type = Type::kFrame;
+  Cargo cargo = Cargo::kMessages;
+  bool in_doubt = false;    // Some link has carried it.
+  bool cancelled = false;   // A frame then travels empty, so that the numbers have no gap.
+  uint32_t operations = 0;  // How many it carries.
+  uint64_t sender = 0;
+  uint64_t number = 0;  // Frames and reads are counted apart. A write has its tail frame's.
+  // It may be posted once every frame, and every read, up to these numbers has left the log.
+  uint64_t after_frame = 0;
+  uint64_t after_read = 0;
+  Range range;
+};
+
+// The sending half of a channel: operations that the far host is not yet known to have, in order.
+class Log {
+ public:
+  static constexpr uint64_t kLimit = 512;  // Entries. Replies may pass it: fetches bound them.
+
+  bool empty() const { return entries_.empty(); }
+  uint64_t size() const { return size_; }
+  bool has_room(Cargo cargo) const {
+    return size_ < kLimit && (cargo != Cargo::kMessages || spent_ - released_ < kCredits);
+  }
+  uint64_t frames() const { return frames_; }
+  uint64_t acked() const { return acked_; }
+  uint64_t retired() const { return retired_; }
+  uint64_t released() const { return released_; }
+  const List<Entry>& entries() const { return entries_; }
+
+  void add_frame(Entry& frame, Cargo cargo) {
+    frame.cargo = cargo;
+    spent_ += cargo == Cargo::kMessages;
+    add(frame, Entry::Type::kFrame, ++frames_, Range{});
+  }
+
+  // The newest frame takes one more operation, which stores to `range` if its cargo is stores.
+  void add_operation(Entry& frame, const Range& range = {}) {
+    ++frame.operations;
+    if (frame.cargo == Cargo::kMessages) {
+      frame.after_read = fenced_read_;
+    } else if (frame.cargo == Cargo::kStores) {
+      frame.after_read = reads_;
+      frame.range = {std::min(frame.range.begin, range.begin),
+                     std::max(frame.range.end, range.end)};
+      last_store_ = frame.number;
+    }
+  }
+
+  // The next entry must be the write's tail frame.
+  void add_write(Entry& write, const Range& range);
+  void add_read(Entry& read, const Range& range);
+
+  // Later operations take effect after earlier ones, whatever is replayed.
+  void fence() {
+    fenced_frame_ = last_store_;
+    fenced_read_ = reads_;
+  }
+
+  // The next entry to post, unless it is held for order. Holding asks for the ack that it needs.
+  Entry* next() {
+    if (!cursor_) return nullptr;
+    if (cursor_->after_frame > acked_) {
+      want_ack(cursor_->after_frame);
+      return nullptr;
+    }
+    const Entry* oldest = reading_.front();
+    return oldest && oldest->number <= cursor_->after_read ? nullptr : cursor_;
+  }
+  bool all_posted() const { return cursor_ == nullptr; }
+
+  // Moves past next(). Call it before posting a frame, and then ask().
+  void advance() {
+    cursor_->in_doubt = true;
+    if (cursor_->type == Entry::Type::kFrame) posted_ = cursor_->number;
+    cursor_ = entries_.after(*cursor_);
+  }
+
+  void want_ack(uint64_t frame) { wanted_ = std::max(wanted_, frame); }
+  // Whether the peer has yet to be asked for a wanted ack. However often it is wanted, once.
+  bool must_ask() const { return std::min(wanted_, posted_) > std::max(asked_, acked_); }
+  bool ask() {
+    if (!must_ask()) return false;
+    asked_ = posted_;
+    return true;
+  }
+
+  // Whether these are counts that an honest peer could report.
+  bool plausible(uint64_t received, uint64_t released) const {
+    return received >= acked_ && received <= std::max(posted_, posted_before_) &&
+           released >= released_ && released <= spent_;
+  }
+
+  // The far host has `received` frames. Calls retire(entry) for them and the writes before them.
+  template <class Retire>
+  void acknowledge(uint64_t received, uint64_t released, Retire retire) {
+    released_ = released;
+    acked_ = received;
+    for (Entry* entry = entries_.front(); entry;) {
+      Entry* following = entries_.after(*entry);
+      if (entry->type != Entry::Type::kRead) {
+        if (entry->number > received) break;
+        remove(*entry);
+        retire(*entry);
+      }
+      entry = following;
+    }
+  }
+
+  // For a read that has completed, or a read or write that is given up.
+  void remove(Entry& entry) {
+    if (cursor_ == &entry) cursor_ = entries_.after(entry);
+    List<Entry>::remove(entry);
+    if (entry.type == Entry::Type::kRead) List<Entry, Reading>::remove(entry);
+    --size_;
+    ++retired_;
+  }
+
+  // Starts again from the oldest entry, for a new link. Returns how many operations that repeats.
+  uint64_t rewind();
+
+ private:
+  void add(Entry& entry, Entry::Type type, uint64_t number, const Range& range) {
+    entry.type = type;
+    entry.in_doubt = entry.cancelled = false;
+    entry.operations = 0;
+    entry.number = number;
+    entry.after_frame = entry.after_read = 0;
+    entry.range = range;
+    entries_.push_back(entry);
+    ++size_;
+    if (!cursor_) cursor_ = &entry;
+  }
+  uint64_t last_store_over(const Range& range, bool writes_too) const;
+
+  List<Entry> entries_;
+  List<Entry, Reading> reading_;
+  Entry* cursor_ = nullptr;
+  uint64_t size_ = 0;
+  uint64_t retired_ = 0;
+
+  // Frame numbers.
+  uint64_t frames_ = 0;
+  uint64_t posted_ = 0;         // On this link.
+  uint64_t posted_before_ = 0;  // On any earlier one.
+  uint64_t acked_ = 0;
+  uint64_t wanted_ = 0;
+  uint64_t asked_ = 0;
+  uint64_t last_store_ = 0;
+  uint64_t fenced_frame_ = 0;
+
+  uint64_t reads_ = 0;
+  uint64_t fenced_read_ = 0;
+
+  // Credits.
+  uint64_t spent_ = 0;
+  uint64_t released_ = 0;
+};
+
+}  // namespace rebound::protocol

@@ -1,0 +1,46 @@
+#include "recovery/attendant.hpp"
+
+#include "recovery/counters.hpp"
+
+namespace rebound::recovery {
+
+Time Attendant::step(Time now, transport::Epoch* epoch) {
+  const bool event = std::exchange(event_, false);
+  if (event) {
+    // A polling program is not made to pay for events: the CQs then stay unarmed.
+    const bool wait = !program_is_polling();
+    const std::lock_guard lock(interface_.lock());
+    interface_.serve(wait);
+  }
+  if (now >= next_tick_) tick(now, epoch);
+  if (event || interface_.traffic() != traffic_) {
+    quiet_ticks_ = 0;
+    next_tick_ = std::min(next_tick_, now + kTick);
+  }
+  const uint64_t bytes_sent = interface_.bytes_sent();
+  counters().bytes_sent += bytes_sent - std::exchange(bytes_sent_, bytes_sent);
+  return next_tick_;
+}
+
+void Attendant::tick(Time now, transport::Epoch* epoch) {
+  const bool polling = program_is_polling();
+  polls_ = interface_.polls();
+  traffic_ = interface_.traffic();
+  quiet_ticks_ = std::min(quiet_ticks_ + 1, kQuietTicks);
+  const bool quiet = quiet_ticks_ == kQuietTicks;
+  next_tick_ = now + kTick;
+  if (polling && !quiet) return interface_.request_tick(now);
+
+  std::unique_lock lock(interface_.lock());
+  if (quiet) interface_.doze();
+  interface_.tick(now);
+  interface_.serve(true);
+  const bool stuck = interface_.has_active_channels();
+  lock.unlock();
+  if (!quiet) return;
+  next_tick_ = stuck ? now + kSlowTick : kNever;
+  // Without a reset page, this is the earliest that a reset shows.
+  if (stuck && epoch) epoch->probe();
+}
+
+}  // namespace rebound::recovery

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "recovery/backoff.hpp"
+#include "transport/interface.hpp"
+
+namespace rebound::recovery {
+
+// Stands in for a program that has stopped polling, and runs the interface's timer. It ticks while
+// traffic is recent, and otherwise waits for completion events.
+class Attendant {
+ public:
+  static constexpr Duration kTick = 1ms;
+
+  explicit Attendant(transport::Interface& interface) : interface_(interface) {}
+
+  // A completion event has come, or the CQs are new: either way they are not armed.
+  void on_event() { event_ = true; }
+
+  // Returns when to call it again at the latest. `epoch` is probed when work seems stuck.
+  Time step(Time now, transport::Epoch* epoch);
+
+ private:
+  static constexpr int kQuietTicks = 10;
+  static constexpr Duration kSlowTick = 100ms;
+
+  bool program_is_polling() const { return interface_.polls() != polls_ && !interface_.armed(); }
+  void tick(Time now, transport::Epoch* epoch);
+
+  transport::Interface& interface_;
+  bool event_ = false;
+  int quiet_ticks_ = kQuietTicks;
+  Time next_tick_ = kNever;
+  // As last seen.
+  uint64_t polls_ = 0;
+  uint64_t traffic_ = 0;
+  uint64_t bytes_sent_ = 0;
+};
+
+}  // namespace rebound::recovery

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "recovery/supervisor.hpp"
+
+namespace rebound::recovery {
+
+// The process's one background thread. It starts on first use and is never stopped; it sleeps in
+// epoll when there is nothing to do. Its methods are for the program's threads.
+class Background {
+ public:
+  static Background& get();
+  // Closes whatever the program left open, so that its last messages arrive.
+  static void linger_at_exit();
+
+  // The thread owns what these point to, and destroys it when that is safe.
+  struct GiveBack {
+    void operator()(Supervisor* supervisor) const { background->release(*supervisor); }
+    void operator()(Connector* connector) const { background->close(*connector); }
+
+    Background* background;
+  };
+  using Supervised = std::unique_ptr<Supervisor, GiveBack>;
+  using Opened = std::unique_ptr<Connector, GiveBack>;  // Giving it back lingers.
+
+  // Every user of a device shares one Supervisor.
+  Supervised supervise(const transport::DeviceInfo& info, Duration timeout);
+  // Listens on `host`.
+  Opened open(Supervisor& supervisor, const transport::Port& port, const protocol::Ip& host,
+              const Connector::Options& options);
+
+ private:
+  struct Shared {
+    std::unique_ptr<Supervisor> supervisor;
+    int users;
+  };
+
+  Background();
+
+  void release(const Supervisor& supervisor) noexcept;
+  void close(Connector& connector) noexcept;
+
+  [[noreturn]] void run();
+  Time step();
+  bool in_forked_child() const { return getpid() != owner_; }
+
+  const pid_t owner_ = getpid();
+  Poller poller_;
+  transport::Signal alarm_;
+
+  std::mutex mutex_;  // Never held across a call that can block, but for a device's first open.
+  std::list<Shared> supervisors_;
+  std::vector<std::pair<Supervisor*, std::unique_ptr<Connector>>> arrivals_;
+  std::vector<Connector*> open_;
+  uint64_t steps_begun_ = 0;
+  uint64_t steps_done_ = 0;
+  std::condition_variable stepped_;
+};
+
+}  // namespace rebound::recovery

@@ -1,0 +1,176 @@
+#include "recovery/connector.hpp"
+
+namespace rebound::recovery {
+
+using protocol::Greeting;
+
+namespace {
+
+// How long a link may carry nothing that it was given. A stopped peer is found out by calling it,
+// which has to happen well before the time-out.
+Duration silence_for(Duration timeout) {
+  return std::min<Duration>(10s, timeout / 4);
+}
+
+}  // namespace
+
+Connector::Connector(transport::Device& device, const transport::Port& port, const Options& options,
+                     std::unique_ptr<Control> control, Poller& poller, Outage& outage)
+    : interface_(device, port, options.layout, silence_for(options.timeout)),
+      control_(std::move(control)),
+      poller_(poller),
+      links_(interface_, options.share_receives),
+      site_{interface_, links_, *control_, outage, options.timeout, silence_for(options.timeout)} {}
+
+std::shared_future<void> Connector::close() {
+  close_requested_ = true;
+  interface_.device().alarm().raise();
+  return linger_future_;
+}
+
+Time Connector::step(Time now, const std::string& obstacle) {
+  if (!serving_) {
+    control_->serve([this](const Greeting& greeting) { return answer(greeting, poller_.now()); });
+    serving_ = true;
+  }
+  if (!obstacle.empty()) site_.obstacle = obstacle;
+  if (close_requested_ && !std::exchange(site_.closing, true)) {
+    for (const auto& [token, peer] : peers_) unsettled_.push_back_once(*peer);
+  }
+  Time next = std::min(control_->step(now), keep_queues(now));
+  next =
+      std::min(next, attendant_.step(now, links_.running() ? &links_.queues()->epoch() : nullptr));
+  take_notices(now);
+  next = std::min(next, step_peers(now));
+
+  if (site_.closing && !lingered_ &&
+      std::ranges::all_of(peers_, [](const auto& entry) { return entry.second->said_goodbye(); })) {
+    lingered_ = true;
+    stop("", now);
+    next = std::min(next, keep_queues(now));
+    linger_promise_.set_value();
+  }
+  return next;
+}
+
+// Rebuilds the shared queues when they alone have failed, and builds them on a new device.
+Time Connector::keep_queues(Time now) {
+  transport::Epoch* epoch = interface_.device().epoch();
+  if (!epoch || epoch->resetting()) return kNever;
+  if (const transport::Queues* queues = links_.queues(); queues && !stopped_) {
+    if (!queues->failure() || epoch->probe()) return kNever;
+    stop(queues->failure(), now);
+  }
+  if (lingered_ && !stopped_) return kNever;
+  if (now < retry_at_) return retry_at_;
+  trouble_since_ = std::min(trouble_since_, now);
+  try {
+    if (stopped_) {
+      if (epoch->probe()) return kNever;
+      destroy();
+      if (!epoch->works() && (epoch->resetting() || now - trouble_since_ < site_.timeout)) {
+        throw std::runtime_error("the device cannot be shown to have stopped the old queues");
+      }
+      release();
+    }
+    if (lingered_) return now;
+    links_.build(*epoch);
+  } catch (const std::exception& error) {
+    site_.obstacle = error.what();
+    epoch->probe();
+    return retry_at_ = now + backoff(now - trouble_since_);
+  }
+  trouble_since_ = kNever;
+  completion_events_.emplace(poller_, links_.queues()->event_fd(), EPOLLIN, [this] {
+    links_.queues()->take_events();
+    attendant_.on_event();
+  });
+  attendant_.on_event();
+  return kNever;
+}
+
+void Connector::stop(const std::string& cause, Time now) {
+  if (!links_.queues() || std::exchange(stopped_, true)) return;
+  completion_events_.reset();
+  links_.stop();
+  for (const auto& [token, peer] : peers_) {
+    peer->stop(cause, now);
+    unsettled_.push_back_once(*peer);
+  }
+}
+
+void Connector::destroy() {
+  for (const auto& [token, peer] : peers_) peer->destroy_link();
+  links_.destroy();
+}
+
+void Connector::release() {
+  for (const auto& [token, peer] : peers_) peer->release_link();
+  links_.release();
+  stopped_ = false;
+}
+
+void Connector::take_notices(Time now) {
+  if (!interface_.has_notices()) return;
+  const std::lock_guard lock(interface_.lock());
+  while (transport::Channel* channel = interface_.take_noticed()) {
+    adopt(channel->shared_from_this(), now);
+  }
+}
+
+Peer& Connector::adopt(std::shared_ptr<transport::Channel> channel, Time now) {
+  std::unique_ptr<Peer>& peer = peers_[channel->far().token];
+  if (!peer || peer->ended()) peer = std::make_unique<Peer>(site_, std::move(channel), now);
+  unsettled_.push_back_once(*peer);
+  return *peer;
+}
+
+Time Connector::step_peers(Time now) {
+  Time next = kNever;
+  unsettled_.for_each([&](Peer& peer) {
+    next = std::min(next, peer.step(now));
+    if (peer.settled()) protocol::List<Peer>::remove(peer);
+    if (peer.ended()) retire(peer);
+  });
+  return next;
+}
+
+// While closing, a peer is kept for the final counts that it may be asked for again.
+void Connector::retire(Peer& peer) {
+  if (peer.may_call_again() && peer.far_generation() != 0) {
+    failed_[peer.token()] = peer.far_generation();
+  }
+  if (!site_.closing) peers_.erase(peer.token());
+}
+
+Greeting Connector::answer(const Greeting& greeting, Time now) {
+  const uint64_t token = greeting.from.token;
+  const auto short_answer = [&](Greeting::Type type) {
+    return Greeting{.type = type, .to_token = token, .from = address()};
+  };
+  const auto failed = failed_.find(token);
+  if (failed != failed_.end() && greeting.from_generation <= failed->second) {
+    return short_answer(Greeting::Type::kFailed);
+  }
+
+  if (const auto found = peers_.find(token); found != peers_.end()) {
+    Peer& peer = *found->second;
+    const std::strong_ordering order = peer.place(greeting);
+    if (order < 0) return short_answer(Greeting::Type::kFailed);
+    unsettled_.push_back_once(peer);
+    if (order == 0) return peer.answer(greeting, now);
+    if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
+    peer.give_up(transport::Fault::kBroken, "the peer has given the channel up");
+    return short_answer(Greeting::Type::kWait);
+  }
+
+  if (greeting.to_generation != 0) return short_answer(Greeting::Type::kFailed);
+  if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
+  if (greeting.type != Greeting::Type::kOffer) return short_answer(Greeting::Type::kWait);
+  std::unique_lock lock(interface_.lock());
+  Peer& peer = adopt(interface_.channel_to(greeting.from), now);
+  lock.unlock();
+  return peer.answer(greeting, now);
+}
+
+}  // namespace rebound::recovery

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "recovery/attendant.hpp"
+#include "recovery/peer.hpp"
+#include "recovery/poller.hpp"
+
+namespace rebound::recovery {
+
+// Everything that the background thread does for one interface.
+class Connector {
+ public:
+  struct Options {
+    transport::BufferLayout layout;
+    Duration timeout;
+    bool share_receives;
+  };
+
+  Connector(transport::Device& device, const transport::Port& port, const Options& options,
+            std::unique_ptr<Control> control, Poller& poller, Outage& outage);
+
+  // For any thread.
+
+  transport::Interface& interface() { return interface_; }
+  const protocol::InterfaceAddress& address() const { return control_->address(); }
+  // Starts to close. The future is ready once every log is empty and every peer has been told.
+  std::shared_future<void> close();
+  // The program has no more use for it.
+  void disown() { disowned_ = true; }
+
+  // For the background thread.
+
+  // Returns when to call it again at the latest. `obstacle` says why the device is not running.
+  Time step(Time now, const std::string& obstacle);
+
+  // The steps of a fence over all its hardware, in order.
+  void stop(const std::string& cause, Time now);
+  void destroy();
+  void release();
+
+  bool finished() const { return disowned_ && lingered_ && !links_.queues(); }
+
+ private:
+  Time keep_queues(Time now);
+  void take_notices(Time now);
+  Time step_peers(Time now);
+  Peer& adopt(std::shared_ptr<transport::Channel> channel, Time now);
+  void retire(Peer& peer);
+  protocol::Greeting answer(const protocol::Greeting& greeting, Time now);
+
+  transport::Interface interface_;
+  const std::unique_ptr<Control> control_;
+  Poller& poller_;
+  Links links_;
+  Site site_;
+  Attendant attendant_{interface_};
+  std::optional<Poller::Watch> completion_events_;
+  bool serving_ = false;
+
+  bool stopped_ = false;  // The queues wait for their fence.
+  Time trouble_since_ = kNever;
+  Time retry_at_;
+
+  std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By token.
+  protocol::List<Peer> unsettled_;
+  std::unordered_map<uint64_t, uint64_t> failed_;  // Each token's last failed generation.
+
+  std::atomic<bool> close_requested_ = false;
+  std::atomic<bool> disowned_ = false;
+  bool lingered_ = false;
+  std::promise<void> linger_promise_;
+  const std::shared_future<void> linger_future_ = linger_promise_.get_future();
+};
+
+}  // namespace rebound::recovery

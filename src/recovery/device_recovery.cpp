@@ -1,0 +1,38 @@
+#include "recovery/device_recovery.hpp"
+
+namespace rebound::recovery {
+
+Time DeviceRecovery::step(Time now) {
+  if (state_ == State::kRunning) {
+    const char* cause = nic_.reset_cause();
+    if (!cause) return kNever;
+    state_ = State::kStopped;
+    obstacle_ = std::string("the reset never finished (") + cause + ')';
+    nic_.stop(cause, now);
+  }
+  since_ = std::min(since_, now);
+
+  if (state_ == State::kStopped) {
+    // The page, DEVICE_FATAL and a successful destroy can all come while the NIC still runs. One
+    // that hangs for good never gives the proof, and closing it is then all that can be done.
+    if (!nic_.disassociated() && now - since_ < timeout_) return now + backoff(now - since_);
+    nic_.tear_down();
+    state_ = State::kAway;
+  }
+
+  if (now < retry_at_) return retry_at_;
+  try {
+    nic_.reopen();
+  } catch (const std::exception& error) {
+    if (now - since_ < timeout_) {
+      obstacle_ = std::string("the device has not come back (") + error.what() + ')';
+    }
+    return retry_at_ = now + backoff(now - since_);
+  }
+  state_ = State::kRunning;
+  since_ = kNever;
+  obstacle_.clear();
+  return now;
+}
+
+}  // namespace rebound::recovery

@@ -1,0 +1,78 @@
+#include "recovery/links.hpp"
+
+namespace rebound::recovery {
+
+using transport::Link;
+
+void Links::build(transport::Epoch& epoch) {
+  queues_ = std::make_unique<transport::Queues>(epoch, interface_.buffers(), share_receives_,
+                                                interface_.device().alarm());
+  const std::lock_guard lock(interface_.lock());
+  interface_.use(queues_.get());
+  running_ = true;
+}
+
+void Links::stop() {
+  const std::lock_guard lock(interface_.lock());
+  interface_.use(nullptr);
+  running_ = false;
+}
+
+void Links::destroy() {
+  kept_.clear();
+  if (queues_) queues_->stop_receiving();
+}
+
+void Links::release() {
+  if (queues_ && queues_->shared_receives()) {
+    const std::lock_guard lock(interface_.lock());
+    queues_->shared_receives()->drain();
+  }
+  queues_.reset();
+}
+
+Links::LinkPtr Links::create(const void* owner) {
+  const transport::Route route =
+      transport::find_route(queues_->epoch().context(), interface_.port());
+  const size_t segments = interface_.device().info().max_segments;
+  LinkPtr link;
+  if (auto kept = kept_.extract(owner)) link = std::move(kept.mapped());
+  while (!link) {
+    link =
+        std::make_unique<Link>(*queues_, interface_.buffers(), interface_.lock(), route, segments);
+    const auto reserved = reserved_.find(link->end().qp);
+    if (reserved != reserved_.end() && reserved->second != owner) {
+      kept_[reserved->second] = std::exchange(link, nullptr);
+    }
+  }
+  const std::lock_guard lock(interface_.lock());
+  queues_->add(link->end().qp, *link);
+  return link;
+}
+
+void Links::vacate(uint32_t qp, const void* owner) {
+  const auto reserved = reserved_.find(qp);
+  if (reserved != reserved_.end() && reserved->second == owner) reserved_.erase(reserved);
+  if (running()) kept_.erase(owner);
+}
+
+// Destroy discards the QP's completions, and with them the shared receives that they would return.
+void Links::destroy(Link& link) {
+  if (running()) {
+    link.flush();
+    const std::lock_guard lock(interface_.lock());
+    interface_.serve(false);
+  }
+  link.destroy();
+}
+
+void Links::release(LinkPtr link) {
+  const std::lock_guard lock(interface_.lock());
+  interface_.serve(false);
+  queues_->remove(link->end().qp);
+  link->drain();
+  const transport::ReceiveQueue* shared = queues_->shared_receives();
+  if (running_ && shared && shared->worn_out()) queues_->fail("shared receives have been lost");
+}
+
+}  // namespace rebound::recovery

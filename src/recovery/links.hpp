@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "transport/interface.hpp"
+
+namespace rebound::recovery {
+
+// Makes and destroys an interface's hardware. Verbs can block, so it holds the interface's lock
+// only to publish or withdraw what it has made.
+class Links {
+ public:
+  using LinkPtr = std::unique_ptr<transport::Link>;
+
+  Links(transport::Interface& interface, bool share_receives)
+      : interface_(interface), share_receives_(share_receives) {}
+
+  // The shared queues, in the order of their life. build() throws if it has to be tried again.
+  void build(transport::Epoch& epoch);
+  void stop();
+  void destroy();
+  void release();  // Only after the fence, and after every link's release.
+
+  transport::Queues* queues() const { return queues_.get(); }
+  bool running() const { return running_ && queues_->usable(); }
+
+  // One link, likewise. create() throws if it has to be tried again.
+  LinkPtr create(const void* owner);
+  void destroy(transport::Link& link);
+  void release(LinkPtr link);  // Only after the fence.
+
+  // A peer that has not heard of a reset may still send to the QP number that it knows. Until
+  // vacate(), only that peer's own link may have the number again.
+  void reserve(uint32_t qp, const void* owner) { reserved_[qp] = owner; }
+  void vacate(uint32_t qp, const void* owner);
+
+ private:
+  transport::Interface& interface_;
+  const bool share_receives_;
+  bool running_ = false;
+  std::unique_ptr<transport::Queues> queues_;
+  std::unordered_map<uint32_t, const void*> reserved_;
+  std::unordered_map<const void*, LinkPtr> kept_;  // Drew a reserved number: kept for its owner.
+};
+
+}  // namespace rebound::recovery

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "protocol/handshake.hpp"
+#include "recovery/control.hpp"
+#include "recovery/links.hpp"
+#include "recovery/outage.hpp"
+
+namespace rebound::recovery {
+
+// What the peers of one interface share.
+struct Site {
+  transport::Interface& interface;
+  Links& links;
+  Control& control;
+  Outage& outage;
+  Duration timeout;
+  Duration silence;
+  std::string obstacle;  // Why there are no queues.
+  size_t dialing = 0;
+  bool closing = false;
+};
+
+// Keeps one channel supplied with a link, until the channel ends. It is in peer.cpp, and its calls
+// are in peer_calls.cpp. Its hook lists it while it has anything to do.
+class Peer : public protocol::Hook<Peer> {
+ public:
+  Peer(Site& site, std::shared_ptr<transport::Channel> channel, Time now)
+      : site_(site), channel_(std::move(channel)), stepped_(now) {}
+  ~Peer() { hang_up(); }
+
+  // Returns when to call it again at the latest.
+  Time step(Time now);
+
+  // Whether a greeting is for this channel, an older one or a newer one.
+  std::strong_ordering place(const protocol::Greeting& greeting) const;
+  protocol::Greeting answer(const protocol::Greeting& greeting, Time now);
+
+  // For a fence over all the interface's links, in this order. No cause: it is not an outage.
+  void stop(const std::string& cause, Time now);
+  void destroy_link();
+  void release_link();
+
+  // The channel ends as soon as its link is fenced.
+  void give_up(transport::Fault fault, const std::string& cause);
+
+  bool settled() const { return ended_ || (up_ && !ending_ && !site_.closing); }
+  bool ended() const { return ended_; }
+  bool said_goodbye() const { return ending_.has_value(); }
+  // Whether its process may still be there and call about this channel.
+  bool may_call_again() const { return ending_ && ending_->fault != transport::Fault::kPeerLeft; }
+  uint64_t token() const { return channel_->far().token; }
+  uint64_t far_generation() const { return far_generation_; }
+
+ private:
+  using Phase = protocol::Handshake::Phase;
+
+  // peer.cpp
+  void read_channel(Time now);
+  void count_time(Time now);
+  void advance(Time now);
+  bool fence();
+  void connect();
+  void come_up(Time now);
+  void end(Time now);
+  void end_outage(bool restored, Time now);
+  void forget_old_qp();
+
+  // peer_calls.cpp
+  protocol::Greeting greeting() const;
+  void hear(const protocol::Greeting& greeting, Time now);
+  void dial(Time now);
+  void follow_call(Time now);
+  void hang_up();
+  void begin_leaving(Time now);
+  std::string name() const;
+
+  Site& site_;
+  const std::shared_ptr<transport::Channel> channel_;
+  protocol::Handshake handshake_;
+  Links::LinkPtr link_;
+  std::optional<uint32_t> old_qp_;  // The last number that the peer may have connected to.
+  uint64_t far_generation_ = 0;
+
+  bool attached_ = false;  // The channel has been given link_.
+  bool up_ = false;
+  bool in_outage_ = false;
+  bool leaving_ = false;  // The log is empty, and the peer is being told the final counts.
+  bool ended_ = false;
+  std::optional<transport::Failure> ending_;
+  uint64_t replayed_ = 0;
+
+  // Time without progress, less that for which the peer was stopped.
+  Duration waited_{};
+  Time stepped_;
+  Time up_since_;
+  std::optional<uint64_t> retired_when_up_;  // Empty if nothing was outstanding then.
+  Time retry_at_;
+  std::string obstacle_;
+
+  std::unique_ptr<Call> call_;
+  Time dial_at_;
+  Time dialed_;
+  size_t calls_ = 0;
+  int refusals_ = 0;
+  bool counted_ = false;  // In Site::dialing.
+  bool warned_ = false;
+};
+
+}  // namespace rebound::recovery

@@ -1,0 +1,158 @@
+// What a Peer says and hears on the control network.
+#include "recovery/log.hpp"
+#include "recovery/peer.hpp"
+
+namespace rebound::recovery {
+
+using protocol::Greeting;
+using transport::Fault;
+
+namespace {
+
+constexpr size_t kMaxDialing = 64;
+// TCP backs off for ever longer, so a call that is not getting through is made afresh.
+constexpr Duration kDialPatience = 1s;
+constexpr Duration kFirewallWarning = 5s;
+// A goodbye may be waiting to be read when the first refusal comes.
+constexpr Duration kRefusalGrace = 50ms;
+
+}  // namespace
+
+std::string Peer::name() const {
+  return to_string(channel_->far().hosts[0], channel_->far().port);
+}
+
+Greeting Peer::greeting() const {
+  Greeting greeting{.type = Greeting::Type::kWait,
+                    .to_token = token(),
+                    .from = site_.control.address(),
+                    .from_generation = channel_->generation(),
+                    .to_generation = far_generation_};
+  const auto offer = handshake_.offer();
+  if (leaving_) {
+    greeting.type = Greeting::Type::kGoodbye;
+  } else if (ending_) {
+    greeting.type = Greeting::Type::kFailed;
+  } else if (offer) {
+    greeting.type = Greeting::Type::kOffer;
+    greeting.offer = *offer;
+  }
+  const std::lock_guard lock(site_.interface.lock());
+  greeting.counts = channel_->counts();
+  return greeting;
+}
+
+std::strong_ordering Peer::place(const Greeting& greeting) const {
+  if (greeting.to_generation != 0 && greeting.to_generation != channel_->generation()) {
+    return std::strong_ordering::less;
+  }
+  return far_generation_ == 0 ? std::strong_ordering::equal
+                              : greeting.from_generation <=> far_generation_;
+}
+
+Greeting Peer::answer(const Greeting& greeting, Time now) {
+  if (!ended_) {
+    count_time(now);
+    read_channel(now);
+    hear(greeting, now);
+    step(now);
+  }
+  return this->greeting();
+}
+
+void Peer::hear(const Greeting& greeting, Time now) {
+  refusals_ = 0;
+  warned_ = true;
+  // A side that has no channel with this one says so without a generation.
+  const bool same = greeting.from_generation == 0 || place(greeting) == 0;
+  if (greeting.type == Greeting::Type::kFailed || !same) {
+    return give_up(Fault::kBroken, "the peer at " + name() + " has given the channel up");
+  }
+  if (greeting.from_generation != 0) far_generation_ = greeting.from_generation;
+  if (ending_) return;
+
+  if (greeting.type == Greeting::Type::kGoodbye) {
+    give_up(Fault::kPeerLeft, "the peer at " + name() + " has closed");
+    stop("", now);
+    const std::lock_guard lock(site_.interface.lock());
+    channel_->take_final_counts(greeting.counts);
+  } else if (greeting.type == Greeting::Type::kOffer && !leaving_) {
+    handshake_.hear(greeting.offer, greeting.counts);
+    if (attached_ && handshake_.phase() == Phase::kFence) stop("the peer lost the link", now);
+  } else {
+    obstacle_ = "the peer at " + name() + " is waiting for its device";
+  }
+}
+
+void Peer::dial(Time now) {
+  if (call_ || now < dial_at_ || site_.dialing >= kMaxDialing) return;
+  const protocol::InterfaceAddress& far = channel_->far();
+  const size_t host = far.hosts[1] == protocol::Ip{} ? 0 : calls_++ % 2;
+  dialed_ = now;
+  try {
+    call_ = site_.control.call(far.hosts[host], far.port, greeting());
+  } catch (const std::system_error& error) {
+    call_ = std::make_unique<Call>();
+    call_->state =
+        error.code().value() == ECONNREFUSED ? Call::State::kRefused : Call::State::kLost;
+    obstacle_ = "calling the peer at " + name() + ": " + error.what();
+  }
+  ++site_.dialing;
+  counted_ = true;
+}
+
+void Peer::hang_up() {
+  call_.reset();
+  site_.dialing -= std::exchange(counted_, false);
+}
+
+void Peer::follow_call(Time now) {
+  if (!call_) return;
+  const Call::State state = call_->state;
+  const bool overdue = now - dialed_ > kDialPatience;
+  // Calls to stopped peers must not keep others from being called.
+  if (overdue) site_.dialing -= std::exchange(counted_, false);
+  if (state == Call::State::kDialing && !overdue) return;
+  if (state == Call::State::kUnanswered && !(leaving_ && overdue)) return;
+  const Greeting reply = call_->reply;
+  hang_up();
+  dial_at_ = now + std::max<Duration>(4 * backoff(waited_), 10ms);
+
+  const bool lost = state == Call::State::kDialing || state == Call::State::kLost;
+  if (leaving_) {
+    // The peer's last frames may not have been acked, so it must get the final count.
+    if (!lost || greeting().counts.received == 0) give_up(Fault::kPeerLeft, "the interface closed");
+  } else if (state == Call::State::kAnswered) {
+    hear(reply, now);
+  } else if (state == Call::State::kIncompatible) {
+    give_up(Fault::kBroken,
+            "the peer at " + name() + " runs a release of Rebound that is incompatible");
+  } else if (state == Call::State::kRefused) {
+    dial_at_ = now + kRefusalGrace;
+    if (++refusals_ == 2) give_up(Fault::kPeerLeft, "the peer at " + name() + " is gone");
+  } else {
+    if (state == Call::State::kDialing || obstacle_.empty()) {
+      obstacle_ = "the peer at " + name() + " cannot be reached over TCP";
+    }
+    if (waited_ > kFirewallWarning && !std::exchange(warned_, true)) {
+      REBOUND_LOG(WARN, site_.interface.port().name + " has had no answer from " + name() +
+                            " over TCP; is a firewall in the way? (" + obstacle_ + ')');
+    }
+  }
+}
+
+// Closing lingers until the log is empty. The count is final only once the link has stopped.
+void Peer::begin_leaving(Time now) {
+  if (leaving_ || ending_) return;
+  {
+    const std::lock_guard lock(site_.interface.lock());
+    if (!channel_->log_is_empty()) return channel_->hurry(UINT64_MAX);
+  }
+  stop("", now);
+  hang_up();
+  leaving_ = true;
+  dial_at_ = retry_at_ = now;
+  if (far_generation_ == 0) give_up(Fault::kPeerLeft, "the interface closed");
+}
+
+}  // namespace rebound::recovery

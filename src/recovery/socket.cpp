@@ -1,0 +1,143 @@
+#include "recovery/socket.hpp"
+
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <ucs/sys/sock.h>
+
+#include <array>
+#include <cstring>
+#include <mutex>
+
+#include "recovery/control.hpp"
+
+namespace rebound::recovery {
+namespace {
+
+using transport::check;
+using transport::Fd;
+
+constexpr size_t kIpv4Offset = 12;
+
+union SocketAddress {
+  SocketAddress() : v6{} {}
+  SocketAddress(const protocol::Ip& host, uint16_t port) : v6{} {
+    if (protocol::is_ipv4(host)) {
+      v4 = {AF_INET, htons(port), protocol::load<in_addr>(&host[kIpv4Offset]), {}};
+    } else {
+      v6 = {AF_INET6, htons(port), 0, protocol::load<in6_addr>(host.data()), 0};
+    }
+  }
+
+  sockaddr any;
+  sockaddr_in v4;
+  sockaddr_in6 v6;
+};
+
+Fd open_socket(const SocketAddress& address) {
+  return {socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"};
+}
+
+void set_option(const Fd& fd, int level, int option, int value) {
+  check(setsockopt(fd.get(), level, option, &value, sizeof value), "setsockopt");
+}
+
+struct OpenSockets {
+  std::mutex mutex;
+  protocol::List<Socket> all;
+};
+
+// Never destroyed: the background thread runs on while the process exits.
+OpenSockets& open_sockets() {
+  static OpenSockets& sockets = *[] {
+    pthread_atfork([] { open_sockets().mutex.lock(); }, [] { open_sockets().mutex.unlock(); },
+                   [] {
+                     while (Socket* socket = open_sockets().all.pop_front()) close(socket->fd());
+                     open_sockets().mutex.unlock();
+                   });
+    return new OpenSockets;
+  }();
+  return sockets;
+}
+
+}  // namespace
+
+std::string to_string(const protocol::Ip& host, uint16_t port) {
+  const SocketAddress address(host, port);
+  std::array<char, UCS_SOCKADDR_STRING_LEN> text;
+  return ucs_sockaddr_str(&address.any, text.data(), text.size());
+}
+
+std::optional<protocol::Ip> address_of(const std::string& interface) {
+  SocketAddress address;
+  if (ucs_netif_get_addr(interface.c_str(), AF_UNSPEC, &address.any, nullptr) != UCS_OK) {
+    return std::nullopt;
+  }
+  if (address.any.sa_family == AF_INET6) return protocol::load<protocol::Ip>(&address.v6.sin6_addr);
+  protocol::Ip host{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  std::memcpy(&host[kIpv4Offset], &address.v4.sin_addr, sizeof(in_addr));
+  return host;
+}
+
+Socket::Socket(Fd fd) : fd_(std::move(fd)) {
+  const std::lock_guard lock(open_sockets().mutex);
+  open_sockets().all.push_back(*this);
+}
+
+Socket::~Socket() {
+  const std::lock_guard lock(open_sockets().mutex);
+  protocol::List<Socket>::remove(*this);
+  fd_ = {};
+}
+
+Fd Socket::listen(const protocol::Ip& host) {
+  const SocketAddress address(host, 0);
+  Fd fd = open_socket(address);
+  // The address can be away for the moment, with the NIC that is resetting.
+  set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
+  check(bind(fd.get(), &address.any, sizeof address), "bind");
+  check(::listen(fd.get(), SOMAXCONN), "listen");
+  return fd;
+}
+
+Fd Socket::connect(const protocol::Ip& host, uint16_t port) {
+  const SocketAddress address(host, port);
+  Fd fd = open_socket(address);
+  // A call to a stopped process waits without limit. These end it if the host goes instead.
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 3000);
+  if (::connect(fd.get(), &address.any, sizeof address) != 0 && errno != EINPROGRESS) {
+    transport::throw_error(errno, "connect");
+  }
+  return fd;
+}
+
+uint16_t Socket::port() const {
+  SocketAddress address;
+  socklen_t length = sizeof address;
+  check(getsockname(fd(), &address.any, &length), "getsockname");
+  return ntohs(address.v4.sin_port);
+}
+
+int Socket::take_error() const {
+  int error = 0;
+  socklen_t length = sizeof error;
+  return getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : errno;
+}
+
+// A new connection always has room for one greeting.
+bool Socket::send(const protocol::Greeting& greeting) const {
+  return ::send(fd(), &greeting, sizeof greeting, MSG_NOSIGNAL) == sizeof greeting;
+}
+
+std::optional<std::variant<protocol::Greeting, protocol::Unreadable>> Socket::receive() {
+  std::array<std::byte, protocol::Greeting::kMaxLength> chunk;
+  const ssize_t count = recv(fd(), chunk.data(), chunk.size(), 0);
+  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) return std::nullopt;
+  if (count > 0) received_.insert(received_.end(), chunk.begin(), chunk.begin() + count);
+  return protocol::read_greeting(received_);
+}
+
+}  // namespace rebound::recovery

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/greeting.hpp"
+#include "protocol/list.hpp"
+#include "transport/handles.hpp"
+
+namespace rebound::recovery {
+
+// The first address of a network interface that is up.
+std::optional<protocol::Ip> address_of(const std::string& interface);
+
+// A non-blocking TCP socket that carries greetings. A forked child does not inherit it: a copy
+// that lived on would make a dead process look merely stopped.
+class Socket : public protocol::Hook<Socket> {
+ public:
+  explicit Socket(transport::Fd fd);
+  ~Socket();
+
+  static transport::Fd listen(const protocol::Ip& host);
+  // Starts to connect. Throws if that fails at once.
+  static transport::Fd connect(const protocol::Ip& host, uint16_t port);
+
+  int fd() const { return fd_.get(); }
+  uint16_t port() const;
+  int take_error() const;
+
+  bool send(const protocol::Greeting& greeting) const;
+  // Empty if the connection ended first.
+  std::optional<std::variant<protocol::Greeting, protocol::Unreadable>> receive();
+
+ private:
+  transport::Fd fd_;
+  std::vector<std::byte> received_;
+};
+
+}  // namespace rebound::recovery

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "recovery/connector.hpp"
+#include "recovery/device_recovery.hpp"
+
+namespace rebound::recovery {
+
+// One device and the interfaces on it. Any thread may make it and use device() and outage();
+// the rest is for the background thread.
+class Supervisor final : private Nic {
+ public:
+  // Opens the device if it can, and otherwise starts in an outage.
+  Supervisor(const transport::DeviceInfo& info, Duration timeout, Poller& poller,
+             const transport::Signal& alarm);
+
+  transport::Device& device() { return device_; }
+  Outage& outage() { return outage_; }
+
+  void add(std::unique_ptr<Connector> connector) { connectors_.push_back(std::move(connector)); }
+  // Returns when to call it again at the latest.
+  Time step(Time now);
+  // Whether it can go: closing a device in mid-reset would block.
+  bool idle() const;
+
+ private:
+  DeviceRecovery::State try_to_open();
+
+  const char* reset_cause() override;
+  void stop(const char* cause, Time now) override;
+  bool disassociated() override { return device_.epoch()->disassociated(); }
+  void tear_down() override;
+  void reopen() override { device_.open(); }
+
+  Poller& poller_;
+  transport::Device device_;
+  Outage outage_;
+  DeviceRecovery recovery_;
+  std::optional<Poller::Watch> events_;
+  std::vector<std::unique_ptr<Connector>> connectors_;
+};
+
+}  // namespace rebound::recovery

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "protocol/greeting.hpp"
+#include "protocol/inbound.hpp"
+#include "protocol/log.hpp"
+#include "protocol/store.hpp"
+#include "transport/buffers.hpp"
+#include "transport/link.hpp"
+#include "transport/pacer.hpp"
+#include "transport/transfer.hpp"
+
+namespace rebound::transport {
+
+class Interface;
+
+struct Due;      // Has something to post when the interface settles.
+struct Active;   // Needs the timer.
+struct Noticed;  // Needs the background thread.
+
+// The numbered, two-way stream to another interface. It outlives any hardware.
+// Every call needs the interface's lock. The parts are in channel_*.cpp; send() is in send.hpp.
+class Channel : public protocol::Hook<Due>,
+                public protocol::Hook<Active>,
+                public protocol::Hook<Noticed>,
+                public std::enable_shared_from_this<Channel> {
+ public:
+  Channel(Interface& interface, const protocol::InterfaceAddress& far, uint64_t generation)
+      : interface_(interface), far_(far), generation_(generation) {}
+
+  const protocol::InterfaceAddress& far() const { return far_; }
+  uint64_t generation() const { return generation_; }
+
+  // For the program. A false or null result means that there is no room, or the sender has failed.
+
+  void attach(Sender& sender);
+  void detach(Sender& sender);
+  // For an operation of any kind.
+  bool has_room(Sender& sender);
+
+  // Sends a record whose body `fill` writes. `range` is what a put or an atomic stores to.
+  template <class Fill>
+  inline bool send(Sender& sender, protocol::Kind kind, size_t length, const protocol::Range& range,
+                   Fill fill);
+  // For a body of unknown length: the caller fills the buffer, and then submits it.
+  inline Buffer* reserve(Sender& sender, protocol::Cargo cargo);
+  void submit(Sender& sender, Buffer& buffer, protocol::Kind kind, const protocol::Range& range);
+
+  bool put(Sender& sender, Transfer& transfer, uint64_t address);
+  bool get(Sender& sender, Transfer& transfer, uint64_t address, size_t bounced_length);
+  // `fetch` is null unless the atomic fetches.
+  bool atomic(Sender& sender, protocol::Atomic atomic, const protocol::Target& target,
+              const std::array<uint64_t, 2>& operands, Transfer* fetch);
+
+  void fence() { log_.fence(); }
+  // Whether the far host has the frames up to this one.
+  bool acked(uint64_t frame) const { return log_.acked() >= frame; }
+  void hurry(uint64_t frame);
+  // Makes sure that something is on its way, so that a dead peer is found out.
+  void check(Sender& sender);
+  // Gives up the sender's transfers and what follows them. They finish once no NIC has them.
+  void cancel(Sender& sender);
+
+  // For the interface.
+
+  // True if the buffer went to the inbox.
+  bool receive(Buffer& buffer, size_t length);
+  void on_delivered();
+  void on_sent(uint64_t ticket);
+  void on_send_error(ibv_wc_status status, uint64_t ticket);
+  void settle();
+  // False once it no longer needs the timer.
+  bool tick(Time now, Duration silence);
+
+  // For recovery.
+
+  // Rings no more doorbells on the link, and takes nothing more from it.
+  [[gnu::cold]] void break_link(std::string cause);
+  // For trouble that no new link would mend.
+  [[gnu::cold]] void abandon(Fault fault, std::string cause);
+  // Makes a software completion for what the old link's send queue held. Only after the fence.
+  void drain();
+  // Drops what the peer's counts cover, and lines the rest up. Returns how much is replayed.
+  uint64_t resume(Link& link, const protocol::Counts& counts);
+  void confirm();
+  // Takes the counts that a peer gave as it left.
+  void take_final_counts(const protocol::Counts& counts);
+  // Fails what is outstanding. Idle endpoints fail too if `everyone`, or else on their next use.
+  void end(const Failure& failure, bool everyone);
+
+  bool has_link() const { return link_ != nullptr; }
+  bool confirmed() const { return confirmed_; }
+  const std::string& break_cause() const { return break_cause_; }
+  const Failure& failure() const { return failure_; }
+  protocol::Counts counts() const {
+    return {inbound_.received(), inbound_.released(), inbound_.refused()};
+  }
+  bool log_is_empty() const { return log_.empty(); }
+  bool idle() const { return log_.empty() && held_.empty() && fetches_.empty(); }
+  uint64_t retired() const { return log_.retired(); }
+
+ private:
+  static constexpr size_t kPackLimit = 2048;  // Longer bodies are worth a frame of their own.
+  static constexpr size_t kFetchLimit = 256;  // Bounds the replies in the peer's log.
+  static constexpr int kStrikes = 3;
+
+  // channel_send.cpp
+  inline bool accepts(Sender& sender, protocol::Cargo cargo);
+  inline bool joins_open_frame(uint64_t sender, protocol::Cargo cargo, size_t length) const;
+  inline std::byte* append(protocol::Kind kind, size_t length, const protocol::Range& range);
+  bool should_pack(size_t length);
+  void open_frame(uint64_t sender, protocol::Cargo cargo);
+  void close_frame(bool full);
+  void log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo);
+  void send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
+                  const protocol::Range& range);
+  void reply(const protocol::Reply& reply);
+
+  // channel_post.cpp
+  void pump();
+  bool post_frame(Buffer& frame);
+  bool post_transfer(Transfer& transfer);
+  bool resolve_key(Transfer& transfer);
+  void post_controls();
+  void post_control(protocol::Kind kind, const void* body, size_t length);
+  void post(ibv_send_wr& request);
+  protocol::Key& cached_key(uint64_t region) { return keys_[region % keys_.size()]; }
+
+  // channel_receive.cpp
+  bool acknowledge(uint64_t received, uint64_t released);
+  bool take(Buffer& frame, uint16_t number);
+  void take_control(const Buffer& frame);
+  void take_replies(const Buffer& frame);
+  void execute(const Buffer& frame);
+
+  // channel_fault.cpp
+  void fail(Sender& sender, const Failure& failure);
+  void fail_from(protocol::Entry& culprit, const Failure& failure);
+  void give_up(uint64_t sender, const protocol::Entry* culprit, Fault fault);
+  void finish(Transfer& transfer);
+
+  Interface& interface_;
+  Link* link_ = nullptr;
+  bool confirmed_ = false;  // The link's far QP is connected.
+  bool wanted_ = false;     // The background thread has been asked for a first link.
+  bool bursting_ = false;   // The open frame waits for more, though it could go.
+  bool ended_ = false;
+  Buffer* open_ = nullptr;  // The log's last entry, while it is packed and has never been posted.
+  protocol::Log log_;
+  protocol::Inbound inbound_;
+  Pacer<> pacer_;
+
+  TransferList held_;     // With the NIC, in the order of posting.
+  TransferList fetches_;  // Waiting for replies, which come in order.
+  size_t fetch_count_ = 0;
+
+  // Regions whose hardware key this side needs, has asked for, and has been asked for.
+  uint64_t key_needed_ = 0;
+  uint64_t key_asked_ = 0;
+  uint64_t key_owed_ = 0;
+  std::array<protocol::Key, 32> keys_{};
+
+  // Since when nothing has left the log.
+  uint64_t retired_at_tick_ = 0;
+  Time stalled_since_ = kNever;
+  // Errors with no progress and no reset between them.
+  int strikes_ = 0;
+  std::array<uint64_t, 3> strike_scene_{};
+
+  protocol::List<Sender, Attached> senders_;
+  const protocol::InterfaceAddress far_;
+  const uint64_t generation_;
+  std::string break_cause_;
+  Failure failure_;
+};
+
+}  // namespace rebound::transport

@@ -1,0 +1,164 @@
+// What a channel does when its link breaks, comes back, or is given up.
+#include "transport/channel.hpp"
+#include "transport/interface.hpp"
+
+namespace rebound::transport {
+
+using protocol::Entry;
+
+namespace {
+
+// The others are what any outage causes.
+bool blames_request(ibv_wc_status status) {
+  return status != IBV_WC_WR_FLUSH_ERR && status != IBV_WC_RETRY_EXC_ERR &&
+         status != IBV_WC_RNR_RETRY_EXC_ERR && status != IBV_WC_RESP_TIMEOUT_ERR &&
+         status != IBV_WC_FATAL_ERR;
+}
+
+}  // namespace
+
+void Channel::break_link(std::string cause) {
+  if (!link_) return;
+  std::exchange(link_, nullptr)->carry(nullptr);
+  confirmed_ = false;
+  key_needed_ = key_asked_ = key_owed_ = 0;
+  break_cause_ = std::move(cause);
+  interface_.notice(*this);
+}
+
+void Channel::abandon(Fault fault, std::string cause) {
+  break_link(cause);
+  if (failure_.fault == Fault::kNone) failure_ = {fault, std::move(cause)};
+  interface_.notice(*this);
+}
+
+// A reset can draw any error, so a request is blamed only when it fails again on healthy devices.
+void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
+  const std::array<uint64_t, 3> scene{link_->end().epoch, link_->far_epoch(), log_.retired()};
+  const std::string cause = std::string("a send failed: ") + ibv_wc_status_str(status);
+  break_link(cause);
+  if (!blames_request(status)) return;
+  strikes_ = std::exchange(strike_scene_, scene) == scene ? strikes_ + 1 : 1;
+
+  Transfer* culprit = held_.front();
+  while (culprit && culprit->ticket != ticket) culprit = held_.after(*culprit);
+  if (culprit) {
+    // Next time the region's owner is asked, and says whether it still exists.
+    culprit->key.epoch = 0;
+    cached_key(culprit->key.region) = {};
+    if (strikes_ >= kStrikes) fail_from(*culprit, {Fault::kRefused, cause});
+  } else if (strikes_ >= kStrikes) {
+    abandon(Fault::kBroken, cause);
+  }
+}
+
+// These completions return slots and leave the operations in doubt. The program never sees them.
+void Channel::drain() {
+  while (Transfer* transfer = held_.pop_front()) {
+    transfer->ticket = 0;
+    if (transfer->cancelled && protocol::List<Entry>::holds(*transfer)) log_.remove(*transfer);
+    if (!protocol::List<Entry>::holds(*transfer)) finish(*transfer);
+  }
+}
+
+void Channel::take_final_counts(const protocol::Counts& counts) {
+  if (!acknowledge(counts.received, counts.released)) {
+    return abandon(Fault::kBroken, "the peer claims frames that were never sent");
+  }
+  if (counts.refused == 0) return;
+  Entry* frame = log_.entries().front();
+  while (frame && frame->type != Entry::Type::kFrame) frame = log_.entries().after(*frame);
+  if (frame) fail_from(*frame, {Fault::kRefused, "the peer refused a put or an atomic"});
+}
+
+uint64_t Channel::resume(Link& link, const protocol::Counts& counts) {
+  take_final_counts(counts);
+  if (failure_.fault != Fault::kNone) return 0;
+  wanted_ = true;
+  link_ = &link;
+  link.carry(this);
+  return log_.rewind();
+}
+
+// The first frame, if only an ack, is how the peer learns that this side is connected.
+void Channel::confirm() {
+  if (!link_ || std::exchange(confirmed_, true)) return;
+  inbound_.request_ack();
+  interface_.note_traffic(*this);
+  interface_.due_.push_back_once(*this);
+}
+
+void Channel::finish(Transfer& transfer) {
+  if (transfer.type == Entry::Type::kFrame) --fetch_count_;
+  TransferList::remove(transfer);
+  interface_.finished_.push_back(transfer);
+  interface_.post_news();
+}
+
+void Channel::fail(Sender& sender, const Failure& failure) {
+  if (sender.failure.fault != Fault::kNone) return;
+  sender.failure = failure;
+  interface_.failing_.push_back(sender);
+  interface_.post_news();
+}
+
+void Channel::fail_from(Entry& culprit, const Failure& failure) {
+  senders_.for_each([&](Sender& sender) {
+    if (sender.id == culprit.sender) fail(sender, failure);
+  });
+  give_up(culprit.sender, &culprit, failure.fault);
+}
+
+void Channel::cancel(Sender& sender) {
+  if (sender.failure.fault == Fault::kNone) sender.failure.fault = Fault::kCancelled;
+  give_up(sender.id, nullptr, sender.failure.fault);
+}
+
+// Nothing may take effect after an operation that does not: a flag would vouch for missing data.
+void Channel::give_up(uint64_t sender, const Entry* culprit, Fault fault) {
+  open_ = nullptr;
+  bursting_ = false;
+  bool reached = false;
+  log_.entries().for_each([&](Entry& entry) {
+    if (entry.sender != sender) return;
+    reached = reached || &entry == culprit || entry.type != Entry::Type::kFrame;
+    entry.cancelled = entry.cancelled || reached;
+    if (entry.type == Entry::Type::kFrame) return;
+    auto& transfer = static_cast<Transfer&>(entry);
+    transfer.fault = fault;
+    if (transfer.ticket != 0) return;
+    log_.remove(transfer);
+    finish(transfer);
+  });
+  fetches_.for_each([&](Transfer& fetch) {
+    if (fetch.sender != sender) return;
+    fetch.fault = fault;
+    finish(fetch);
+  });
+  // Only the fence takes a buffer back from the NIC in bounded time.
+  held_.for_each([&](const Transfer& transfer) {
+    if (transfer.sender == sender) break_link("");
+  });
+  if (ended_) return;
+  if (!log_.empty()) interface_.due_.push_back_once(*this);
+}
+
+void Channel::end(const Failure& failure, bool everyone) {
+  failure_ = failure;
+  ended_ = wanted_ = true;
+  senders_.for_each([&](Sender& sender) {
+    bool owed = !acked(sender.last_frame);
+    log_.entries().for_each([&](const Entry& entry) { owed = owed || entry.sender == sender.id; });
+    fetches_.for_each([&](const Entry& fetch) { owed = owed || fetch.sender == sender.id; });
+    if (owed || everyone) fail(sender, failure);
+    give_up(sender.id, nullptr, failure.fault);
+  });
+  log_.entries().for_each([&](Entry& frame) {
+    log_.remove(frame);
+    interface_.buffers_.give(static_cast<Buffer&>(frame));
+  });
+  open_ = nullptr;
+  interface_.forget(*this);
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,177 @@
+// Turns log entries into work requests. Replay takes this same path.
+#include <cstring>
+
+#include "transport/channel.hpp"
+#include "transport/interface.hpp"
+
+namespace rebound::transport {
+
+using protocol::Entry;
+using protocol::Header;
+using protocol::Kind;
+
+void Channel::pump() {
+  if (!confirmed_) [[unlikely]] {
+    if (!std::exchange(wanted_, true)) interface_.notice(*this);
+    return;
+  }
+  while (Entry* entry = log_.next()) {
+    if ((bursting_ && entry == open_) || !link_->can_post()) break;
+    const bool moved = entry->type == Entry::Type::kFrame
+                           ? post_frame(static_cast<Buffer&>(*entry))
+                           : post_transfer(static_cast<Transfer&>(*entry));
+    if (!confirmed_) return;
+    if (!moved) break;
+  }
+  if (inbound_.ack_due() || log_.must_ask() || key_needed_ != key_asked_ || key_owed_ != 0) {
+    post_controls();
+  }
+}
+
+void Channel::post(ibv_send_wr& request) {
+  if (!link_->post(request)) break_link("ibv_post_send failed");
+}
+
+bool Channel::post_frame(Buffer& frame) {
+  if (frame.cancelled) [[unlikely]] {
+    frame.kind = protocol::packed_kind(frame.cargo);
+    frame.length = 0;
+  }
+  ibv_sge segment{reinterpret_cast<uintptr_t>(frame.frame),
+                  static_cast<uint32_t>(sizeof(Header) + frame.length), 0};
+  ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND};
+  if (link_->fits_inline(segment.length)) {
+    request.send_flags = IBV_SEND_INLINE;
+  } else if (const Pinning pinning = frame.pin->ensure(); pinning == Pinning::kDone) {
+    segment.lkey = frame.pin->lkey();
+  } else {
+    if (pinning != Pinning::kLater) abandon(Fault::kBroken, explain(pinning));
+    return false;
+  }
+  if (&frame == open_) open_ = nullptr;
+  log_.advance();
+  const Header header = inbound_.header(frame.kind, frame.number, log_.ask());
+  std::memcpy(frame.frame, &header, sizeof header);
+  post(request);
+  return true;
+}
+
+// A hardware key from another epoch could name different memory.
+bool Channel::resolve_key(Transfer& transfer) {
+  if (transfer.key.epoch == link_->far_epoch()) return true;
+  const protocol::Key& cached = cached_key(transfer.key.region);
+  if (cached.region == transfer.key.region && cached.epoch == link_->far_epoch()) {
+    transfer.key = cached;
+    return true;
+  }
+  key_needed_ = transfer.key.region;
+  return false;
+}
+
+bool Channel::post_transfer(Transfer& transfer) {
+  const size_t count = transfer.bounce ? 1 : transfer.count;
+  if (count == 0) {  // A put that fits its tail.
+    log_.advance();
+    return true;
+  }
+  if (!resolve_key(transfer)) return false;
+
+  std::array<ibv_sge, kMaxSegments> segments;
+  for (size_t i = 0; i < count; ++i) {
+    const Buffer* bounce = transfer.bounce;
+    const Segment from =
+        bounce ? Segment{nullptr, bounce->body(), bounce->length} : transfer.segments[i];
+    const Pinning pinning =
+        bounce ? bounce->pin->ensure() : interface_.device_.regions().ensure(*from.region);
+    if (pinning == Pinning::kLater) return false;
+    if (pinning != Pinning::kDone) {
+      fail_from(transfer, {Fault::kRefused, explain(pinning)});
+      return true;
+    }
+    segments[i] = {reinterpret_cast<uintptr_t>(from.address), static_cast<uint32_t>(from.length),
+                   (bounce ? *bounce->pin : from.region->pin()).lkey()};
+  }
+  // Registering takes time, in which a reset may have begun.
+  if (!link_->can_post()) return false;
+
+  ibv_send_wr request{
+      .sg_list = segments.data(),
+      .num_sge = static_cast<int>(count),
+      .opcode = transfer.type == Entry::Type::kWrite ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+      .send_flags = IBV_SEND_SIGNALED};
+  request.wr.rdma = {transfer.range.begin, transfer.key.rkey};
+  log_.advance();
+  transfer.ticket = link_->last_ticket() + 1;
+  held_.push_back(transfer);
+  post(request);
+  return true;
+}
+
+// These are unnumbered and need no credit. After a fault they are simply sent afresh.
+void Channel::post_controls() {
+  const auto can_post = [this] { return confirmed_ && link_->can_post(); };
+  if (key_owed_ != 0) {
+    const Regions::Access regions(interface_.device_.regions());
+    Region* region = regions.find(key_owed_);
+    const Pinning pinning = region ? regions.ensure(*region) : Pinning::kUnmapped;
+    if (pinning != Pinning::kLater && can_post()) {
+      const bool granted = pinning == Pinning::kDone;
+      const protocol::KeyReply reply{std::exchange(key_owed_, 0), granted ? region->key().rkey : 0,
+                                     granted};
+      post_control(Kind::kKeyReply, &reply, sizeof reply);
+    }
+  }
+  if (key_needed_ != key_asked_ && can_post()) {
+    const protocol::KeyRequest request{key_asked_ = key_needed_};
+    post_control(Kind::kKeyRequest, &request, sizeof request);
+  }
+  if ((inbound_.ack_due() || log_.must_ask()) && can_post()) post_control(Kind::kAck, "", 0);
+}
+
+void Channel::post_control(Kind kind, const void* body, size_t length) {
+  std::array<std::byte, sizeof(Header) + sizeof(protocol::KeyReply)> frame;
+  const Header header = inbound_.header(kind, 0, log_.ask());
+  std::memcpy(frame.data(), &header, sizeof header);
+  std::memcpy(frame.data() + sizeof header, body, length);
+  ibv_sge segment{reinterpret_cast<uintptr_t>(frame.data()),
+                  static_cast<uint32_t>(sizeof header + length), 0};
+  ibv_send_wr request{
+      .sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+  post(request);
+}
+
+// A send completion says only that the NIC has let go. It acknowledges nothing: the far NIC may
+// reset before the data reaches memory.
+void Channel::on_sent(uint64_t ticket) {
+  link_->complete(ticket);
+  while (!held_.empty() && held_.front()->ticket <= ticket) {
+    Transfer& transfer = *held_.pop_front();
+    transfer.ticket = 0;
+    if (transfer.type == Entry::Type::kRead) log_.remove(transfer);
+    if (!protocol::List<Entry>::holds(transfer)) finish(transfer);
+  }
+  interface_.due_.push_back_once(*this);
+}
+
+void Channel::settle() {
+  if (bursting_) close_frame(false);
+  pump();
+  ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
+  if (own && own->wants_refill()) interface_.refill(*own);
+}
+
+bool Channel::tick(Time now, Duration silence) {
+  if (inbound_.ack_owed()) inbound_.request_ack();
+  settle();
+  if (!confirmed_ || idle() || log_.retired() != retired_at_tick_) {
+    stalled_since_ = kNever;
+  } else if (stalled_since_ == kNever) {
+    stalled_since_ = now;
+  } else if (now - stalled_since_ > silence) {
+    break_link("the peer has gone silent");
+  }
+  retired_at_tick_ = log_.retired();
+  return !idle() || inbound_.ack_owed() || key_owed_ != 0;
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,155 @@
+// Acts on frames as they arrive, on whichever thread polls.
+#include "transport/channel.hpp"
+#include "transport/interface.hpp"
+
+namespace rebound::transport {
+
+using protocol::Bytes;
+using protocol::Cargo;
+using protocol::Entry;
+using protocol::Kind;
+
+bool Channel::receive(Buffer& buffer, size_t length) {
+  if (length < sizeof(protocol::Header)) [[unlikely]] {
+    break_link("a frame was too short");
+    return false;
+  }
+  const auto header = protocol::load<protocol::Header>(buffer.frame);
+  if (!acknowledge(protocol::widen(header.received, log_.acked()),
+                   protocol::widen(header.released, log_.released()))) [[unlikely]] {
+    break_link("a frame acknowledged what was never sent");
+    return false;
+  }
+  if (!confirmed_) [[unlikely]] {
+    confirm();
+    interface_.notice(*this);
+  }
+  if (header.wants_ack != 0) inbound_.request_ack();
+  interface_.note_traffic(*this);
+  interface_.due_.push_back_once(*this);
+
+  buffer.kind = header.kind;
+  buffer.length = static_cast<uint32_t>(length - sizeof header);
+  return take(buffer, header.number);
+}
+
+bool Channel::acknowledge(uint64_t received, uint64_t released) {
+  if (received == log_.acked() && released == log_.released()) return true;
+  if (!log_.plausible(received, released)) return false;
+  log_.acknowledge(received, released, [this](Entry& entry) {
+    if (entry.type == Entry::Type::kFrame) {
+      interface_.buffers_.give(static_cast<Buffer&>(entry));
+    } else if (auto& write = static_cast<Transfer&>(entry); write.ticket == 0) {
+      finish(write);
+    }
+  });
+  interface_.post_news();
+  return true;
+}
+
+bool Channel::take(Buffer& frame, uint16_t number) {
+  const Cargo cargo = protocol::cargo_of(frame.kind);
+  if (cargo == Cargo::kControl) {
+    take_control(frame);
+    return false;
+  }
+  if (const auto arrival = inbound_.classify(number);
+      arrival != protocol::Inbound::Arrival::kNext) {
+    if (arrival == protocol::Inbound::Arrival::kGap) break_link("a frame went missing");
+    return false;
+  }
+  if (cargo == Cargo::kStores) {
+    execute(frame);
+  } else if (cargo == Cargo::kReplies) {
+    take_replies(frame);
+  } else if (!inbound_.within_credits()) {
+    abandon(Fault::kBroken, "the peer sent more messages than it had credits for");
+  } else {
+    inbound_.accept(cargo);
+    frame.channel = this;
+    interface_.inbox_.push_back(frame);
+    interface_.post_news();
+    return true;
+  }
+  return false;
+}
+
+void Channel::on_delivered() {
+  inbound_.release();
+  interface_.note_traffic(*this);
+  if (inbound_.ack_due()) interface_.due_.push_back_once(*this);
+}
+
+void Channel::take_control(const Buffer& frame) {
+  if (frame.kind == Kind::kAck) return;
+  const auto request = protocol::parse<protocol::KeyRequest>(frame.bytes());
+  const auto reply = protocol::parse<protocol::KeyReply>(frame.bytes());
+  if (frame.kind == Kind::kKeyRequest && request) {
+    key_owed_ = request->region;
+  } else if (frame.kind == Kind::kKeyReply && reply) {
+    if (reply->region != key_asked_ || key_asked_ != key_needed_) return;
+    key_asked_ = key_needed_ = 0;
+    if (reply->granted != 0) {
+      cached_key(reply->region) = {reply->region, link_->far_epoch(), reply->rkey};
+    } else if (Entry* next = log_.next();
+               next && next->type != Entry::Type::kFrame &&
+               static_cast<Transfer*>(next)->key.region == reply->region) {
+      fail_from(*next, {Fault::kRefused, "the peer does not have the region that a key names"});
+    }
+  } else {
+    abandon(Fault::kBroken, "the peer sent a frame of an unknown kind");
+  }
+}
+
+void Channel::take_replies(const Buffer& frame) {
+  inbound_.accept(Cargo::kReplies);
+  const bool sound = protocol::for_each_record(frame.kind, frame.bytes(), [this](Kind, Bytes body) {
+    const auto reply = protocol::parse<protocol::Reply>(body);
+    Transfer* fetch = fetches_.front();
+    // Any other reply is to a fetch that was cancelled.
+    if (reply && fetch && reply->frame == static_cast<uint32_t>(fetch->number) &&
+        reply->index == fetch->index) {
+      fetch->value = reply->value;
+      finish(*fetch);
+    }
+    return reply.has_value();
+  });
+  if (!sound) abandon(Fault::kBroken, "the peer sent a malformed reply");
+}
+
+// All of the frame is checked before any of it is stored, since only whole frames are counted.
+void Channel::execute(const Buffer& frame) {
+  if (log_.size() > 2 * protocol::Log::kLimit) {
+    return abandon(Fault::kBroken, "the peer has too many fetches outstanding");
+  }
+  const Regions::Access regions(interface_.device_.regions());
+  Pinning pinning = Pinning::kDone;
+  const auto permitted = [&](Kind kind, Bytes body) {
+    const auto store = protocol::Store::parse(kind, body);
+    Region* region = store ? regions.find(store->target.region) : nullptr;
+    return region &&
+           region->allows(store->target.address, store->length(), store->atomic.has_value()) &&
+           (pinning = regions.ensure_mapped(*region)) == Pinning::kDone;
+  };
+  if (!protocol::for_each_record(frame.kind, frame.bytes(), permitted)) {
+    if (pinning == Pinning::kLater) return break_link(explain(pinning));
+    inbound_.refuse();
+    return break_link("the peer tried to store outside its regions");
+  }
+
+  inbound_.accept(Cargo::kStores);
+  protocol::Reply result{static_cast<uint32_t>(inbound_.received()), 0, 0};
+  try {
+    protocol::for_each_record(frame.kind, frame.bytes(), [&](Kind kind, Bytes body) {
+      const protocol::Store store = protocol::Store::parse(kind, body).value_or(protocol::Store{});
+      result.value = store.execute();
+      if (store.atomic && store.atomic->fetch) reply(result);
+      ++result.index;
+      return true;
+    });
+  } catch (const std::exception& error) {
+    abandon(Fault::kBroken, error.what());
+  }
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "transport/epoch.hpp"
+#include "transport/pins.hpp"
+#include "transport/port.hpp"
+#include "transport/regions.hpp"
+
+namespace rebound::transport {
+
+// A NIC across its resets. After start-up, only the background thread opens and closes it.
+class Device {
+ public:
+  // Raising `alarm` wakes the background thread.
+  Device(DeviceInfo info, const Signal& alarm) : info_(std::move(info)), alarm_(alarm) {}
+  ~Device() { close(); }
+
+  const DeviceInfo& info() const { return info_; }
+  const Signal& alarm() const { return alarm_; }
+  Pins& pins() { return pins_; }
+  Regions& regions() { return regions_; }
+
+  // Null while it is closed.
+  Epoch* epoch() const { return epoch_.get(); }
+
+  void open() {
+    epoch_ = std::make_unique<Epoch>(info_.guid, alarm_);
+    pins_.begin_epoch(*epoch_);
+  }
+  // Every queue must be gone.
+  void close() {
+    pins_.end_epoch();
+    epoch_.reset();
+  }
+
+ private:
+  const DeviceInfo info_;
+  const Signal& alarm_;
+  std::unique_ptr<Epoch> epoch_;
+  Pins pins_;
+  Regions regions_{pins_};
+};
+
+}  // namespace rebound::transport

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+// Owners for what verbs and the kernel hand out. Off the fast path, failures are exceptions.
+namespace rebound::transport {
+
+[[noreturn]] inline void throw_error(int error, const char* what) {
+  throw std::system_error(error, std::generic_category(), what);
+}
+
+// For calls that return an error number.
+inline void check(int error, const char* what) {
+  if (error != 0) throw_error(error > 0 ? error : errno, what);
+}
+
+// For calls that return null and set errno.
+template <class T>
+T* checked(T* handle, const char* what) {
+  if (!handle) throw_error(errno, what);
+  return handle;
+}
+
+// What destroy returns proves nothing during a reset, so it is ignored: see Epoch::works().
+template <auto Destroy>
+struct Destroyer {
+  template <class T>
+  void operator()(T* handle) const {
+    Destroy(handle);
+  }
+};
+
+using DeviceList = std::unique_ptr<ibv_device*[], Destroyer<ibv_free_device_list>>;
+using Context = std::unique_ptr<ibv_context, Destroyer<ibv_close_device>>;
+using Pd = std::unique_ptr<ibv_pd, Destroyer<ibv_dealloc_pd>>;
+using Mr = std::unique_ptr<ibv_mr, Destroyer<ibv_dereg_mr>>;
+using CompChannel = std::unique_ptr<ibv_comp_channel, Destroyer<ibv_destroy_comp_channel>>;
+using Cq = std::unique_ptr<ibv_cq, Destroyer<ibv_destroy_cq>>;
+using Srq = std::unique_ptr<ibv_srq, Destroyer<ibv_destroy_srq>>;
+using Qp = std::unique_ptr<ibv_qp, Destroyer<ibv_destroy_qp>>;
+
+class Fd {
+ public:
+  Fd() = default;
+  // Takes what a system call returned.
+  Fd(int fd, const char* what) : fd_(fd) {
+    if (fd < 0) throw_error(errno, what);
+  }
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Fd& operator=(Fd&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Fd() {
+    if (fd_ >= 0) close(fd_);
+  }
+
+  int get() const { return fd_; }
+
+ private:
+  int fd_ = -1;
+};
+
+struct Unmapper {
+  size_t length;
+  void operator()(std::byte* address) const { munmap(address, length); }
+};
+using Mapping = std::unique_ptr<std::byte, Unmapper>;
+
+inline Mapping map(size_t length, int protection, int flags, int fd = -1, off_t offset = 0) {
+  void* address = mmap(nullptr, length, protection, flags, fd, offset);
+  if (address == MAP_FAILED) throw_error(errno, "mmap");
+  return Mapping(static_cast<std::byte*>(address), Unmapper{length});
+}
+
+inline size_t page_size() {
+  return static_cast<size_t>(sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <unordered_map>
+
+#include "transport/channel.hpp"
+#include "transport/device.hpp"
+#include "transport/lock.hpp"
+#include "transport/queues.hpp"
+
+namespace rebound::transport {
+
+// A count that is written under a lock and read without.
+class Tally {
+ public:
+  void add(uint64_t amount) { value_.store(get() + amount, std::memory_order_relaxed); }
+  uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_ = 0;
+};
+
+// The data path of one UCT interface. The program's thread and the background thread take turns
+// at it under lock(), which every call needs unless it says otherwise. It never calls the program:
+// what has happened waits here to be taken.
+class Interface {
+ public:
+  Interface(Device& device, const Port& port, const BufferLayout& layout, Duration silence)
+      : device_(device), port_(port), silence_(silence), buffers_(device.pins(), layout) {}
+
+  Lock& lock() { return lock_; }
+  Device& device() const { return device_; }
+  const Port& port() const { return port_; }
+  Buffers& buffers() { return buffers_; }
+
+  // Finds the channel to that interface, or starts one. It gets a link on first use.
+  std::shared_ptr<Channel> channel_to(const protocol::InterfaceAddress& far);
+
+  // For the program.
+
+  // Polls the hardware. If it returns true, take what there is, and then settle().
+  bool progress() {
+    polls_.add(1);
+    poll(false);
+    if (tick_at_.load(std::memory_order_relaxed) != kNever) [[unlikely]] {
+      tick(tick_at_.exchange(kNever));
+    }
+    return news_ || unsettled_ || !due_.empty();
+  }
+  // Whether acks, credits or anything below has come since the last call.
+  bool take_news() { return std::exchange(news_, false); }
+  Buffer* take_message() {
+    Buffer* frame = inbox_.pop_front();
+    if (frame && frame->channel) frame->channel->on_delivered();
+    return frame;
+  }
+  Transfer* take_finished() { return finished_.pop_front(); }
+  bool is_finished(const Transfer& transfer) const {
+    return transfer.ticket == 0 && TransferList::holds(transfer);
+  }
+  Sender* take_failing() { return failing_.pop_front(); }
+  // Posts what has been put off: bursts, acks and receives.
+  void settle();
+
+  // Makes event_fd() readable at the next news. False if there is some already.
+  bool arm();
+  int event_fd() const { return event_.fd(); }
+  void post_news() {
+    news_ = true;
+    if (armed_.load(std::memory_order_relaxed)) [[unlikely]] {
+      armed_ = false;
+      event_.raise();
+    }
+  }
+
+  // For the background thread. These few need no lock.
+
+  uint64_t polls() const { return polls_.get(); }
+  uint64_t traffic() const { return traffic_.get(); }
+  uint64_t bytes_sent() const { return bytes_sent_.get(); }
+  bool armed() const { return armed_; }
+  bool has_notices() const { return has_notices_; }
+  // Has the program's next progress() run the timers.
+  void request_tick(Time now) { tick_at_ = now; }
+
+  // Does the program's share while it is away. With `wait`, completions then raise CQ events.
+  void serve(bool wait);
+  void tick(Time now);
+  // The next traffic raises the alarm.
+  void doze() { dozing_ = true; }
+  bool has_active_channels() const { return !active_.empty(); }
+
+  void use(Queues* queues) { queues_ = queues; }
+  // Takes every completion that is there, as before a link goes.
+  void poll_all();
+  Pinning refill(ReceiveQueue& queue);
+  Channel* take_noticed();
+
+ private:
+  friend class Channel;
+
+  static constexpr int kPollBatch = 16;
+
+  // True if there may be more. A send CQ with nothing signalled is polled only `thoroughly`.
+  bool poll(bool thoroughly);
+  int poll_cq(ibv_cq* cq, ibv_wc* completions);
+  void on_received(const ibv_wc& completion);
+  void on_sent(const ibv_wc& completion);
+
+  void note_traffic(Channel& channel) {
+    traffic_.add(1);
+    active_.push_back_once(channel);
+    if (dozing_) [[unlikely]] {
+      dozing_ = false;
+      device_.alarm().raise();
+    }
+  }
+  void notice(Channel& channel);
+  void forget(Channel& channel);
+
+  Lock lock_;
+  bool news_ = false;
+  bool unsettled_ = false;
+  bool dozing_ = true;
+  std::atomic<bool> armed_ = false;
+  std::atomic<bool> has_notices_ = false;
+  std::atomic<Time> tick_at_ = kNever;
+  Queues* queues_ = nullptr;  // Null from a stop until the rebuild.
+  Tally polls_;
+  Tally traffic_;
+  Tally bytes_sent_;
+
+  Device& device_;
+  const Port& port_;
+  const Duration silence_;
+  Buffers buffers_;
+  BufferList inbox_;
+  TransferList finished_;
+  protocol::List<Sender, Failing> failing_;
+  protocol::List<Channel, Due> due_;
+  protocol::List<Channel, Active> active_;
+  protocol::List<Channel, Noticed> noticed_;
+
+  std::unordered_map<uint64_t, std::shared_ptr<Channel>> channels_;  // By the far token.
+  uint64_t last_generation_ = 0;
+  uint64_t last_sender_ = 0;
+  Signal event_;
+};
+
+}  // namespace rebound::transport

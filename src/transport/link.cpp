@@ -1,0 +1,105 @@
+#include "transport/link.hpp"
+
+#include <cstring>
+
+#include "transport/channel.hpp"
+#include "transport/random.hpp"
+
+namespace rebound::transport {
+namespace {
+
+constexpr uint32_t kOwnReceives = 64;
+
+// A false alarm costs only a new link, so give up soon: 8 tries of 67 ms.
+constexpr uint8_t kAckTimeout = 14;
+constexpr uint8_t kRetries = 7;
+// A receiver without buffers may be stopped in a debugger: try for ever, every 0.64 ms.
+constexpr uint8_t kRnrRetries = 7;
+constexpr uint8_t kRnrTimer = 12;
+
+}  // namespace
+
+Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, size_t segments)
+    : queues_(queues),
+      lock_(lock),
+      depth_(queues.epoch().limits().queue_depth),
+      inline_bytes_(queues.epoch().limits().inline_bytes),
+      route_(route) {
+  Epoch& epoch = queues.epoch();
+  ibv_qp_init_attr wanted{};
+  wanted.qp_context = static_cast<Breakable*>(this);
+  wanted.send_cq = queues.send_cq();
+  wanted.recv_cq = queues.receive_cq();
+  wanted.srq = queues.srq();
+  wanted.cap = {depth_, wanted.srq ? 0 : kOwnReceives, static_cast<uint32_t>(segments),
+                wanted.srq ? 0U : 1U, inline_bytes_};
+  wanted.qp_type = IBV_QPT_RC;
+  qp_.reset(checked(ibv_create_qp(&epoch.pd(), &wanted), "ibv_create_qp"));
+  if (!queues.srq()) own_receives_.emplace(buffers, nullptr, qp_.get(), kOwnReceives);
+
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_INIT;
+  state.port_num = route.port;
+  state.qp_access_flags = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  check(ibv_modify_qp(qp_.get(), &state,
+                      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
+        "moving a QP to INIT");
+
+  // QP numbers repeat after a reset. A fresh PSN keeps an old link's packets out.
+  const auto psn = static_cast<uint32_t>(random_number() & 0xffffff);
+  end_ = {route.address, epoch.id(), qp_->qp_num, psn, epoch.limits().reads_served, 0};
+}
+
+void Link::connect(const protocol::LinkEnd& far) {
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_RTR;
+  state.path_mtu = static_cast<ibv_mtu>(std::min(end_.port.mtu, far.port.mtu));
+  state.dest_qp_num = far.qp;
+  state.rq_psn = far.psn;
+  state.max_dest_rd_atomic = static_cast<uint8_t>(end_.reads);
+  state.min_rnr_timer = kRnrTimer;
+  state.ah_attr.port_num = route_.port;
+  state.ah_attr.dlid = far.port.lid;
+  if (far.port.fabric != protocol::Fabric::kInfiniBand) {
+    state.ah_attr.is_global = 1;
+    state.ah_attr.grh.sgid_index = route_.gid_index;
+    state.ah_attr.grh.hop_limit = 255;
+    std::memcpy(state.ah_attr.grh.dgid.raw, far.port.gid.data(), far.port.gid.size());
+  }
+  check(ibv_modify_qp(qp_.get(), &state,
+                      IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
+        "moving a QP to RTR");
+
+  state.qp_state = IBV_QPS_RTS;
+  state.sq_psn = end_.psn;
+  state.timeout = kAckTimeout;
+  state.retry_cnt = kRetries;
+  state.rnr_retry = kRnrRetries;
+  state.max_rd_atomic =
+      static_cast<uint8_t>(std::min(queues_.epoch().limits().reads_issued, far.reads));
+  check(ibv_modify_qp(qp_.get(), &state,
+                      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                          IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
+        "moving a QP to RTS");
+  far_epoch_ = far.epoch;
+}
+
+void Link::flush() {
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_ERR;
+  // If this fails, destroy still stops the QP, and at worst a shared receive is lost.
+  if (qp_) ibv_modify_qp(qp_.get(), &state, IBV_QP_STATE);
+}
+
+void Link::drain() {
+  queues_.count_signalled(-std::exchange(signalled_, 0));
+  if (own_receives_) own_receives_->drain();
+}
+
+void Link::on_error_event(const char* event) {
+  const std::lock_guard lock(lock_);
+  if (channel_) channel_->break_link(event);
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+
+#include "protocol/greeting.hpp"
+#include "transport/lock.hpp"
+#include "transport/port.hpp"
+#include "transport/queues.hpp"
+
+namespace rebound::transport {
+
+class Channel;
+
+// This side of one connected QP pair. The background thread makes, connects and destroys it
+// without the interface's lock, as those calls can block; everything else is under the lock.
+class Link final : public Breakable {
+ public:
+  Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, size_t segments);
+
+  const protocol::LinkEnd& end() const { return end_; }
+  void connect(const protocol::LinkEnd& far);
+  uint32_t far_epoch() const { return far_epoch_; }
+
+  // Makes the hardware return the receive that it may be filling.
+  void flush();
+  void destroy() { qp_.reset(); }
+  // Returns the slots of whatever never completed. Only after the fence.
+  void drain();
+
+  Queues& queues() const { return queues_; }
+  ReceiveQueue* own_receives() { return own_receives_ ? &*own_receives_ : nullptr; }
+
+  // The channel that it carries, from connect until it stops.
+  Channel* channel() const { return channel_; }
+  void carry(Channel* channel) { channel_ = channel; }
+  void on_error_event(const char* event) override;
+
+  bool fits_inline(size_t length) const { return length <= inline_bytes_; }
+  bool can_post() const {
+    return posted_ - completed_ < depth_ && queues_.has_completion_room() && queues_.usable();
+  }
+
+  // Work requests are known by a ticket: their place in the send queue's history.
+  uint64_t last_ticket() const { return posted_; }
+
+  // Follows can_post(). A completion frees the slots before it too, so few are asked for.
+  [[nodiscard]] bool post(ibv_send_wr& request) {
+    request.wr_id = ++posted_;
+    if (posted_ - last_signalled_ >= depth_ / 4) request.send_flags |= IBV_SEND_SIGNALED;
+    ibv_send_wr* refused = nullptr;
+    const int error = ibv_post_send(qp_.get(), &request, &refused);
+    if ((request.send_flags & IBV_SEND_SIGNALED) != 0) {
+      last_signalled_ = posted_;
+      ++signalled_;
+      queues_.count_signalled(1);
+    }
+    return error == 0;
+  }
+
+  void complete(uint64_t ticket) {
+    completed_ = ticket;
+    --signalled_;
+    queues_.count_signalled(-1);
+  }
+
+ private:
+  Queues& queues_;
+  Lock& lock_;
+  Qp qp_;
+  Channel* channel_ = nullptr;
+  uint64_t posted_ = 0;
+  uint64_t completed_ = 0;
+  uint64_t last_signalled_ = 0;
+  int64_t signalled_ = 0;
+  uint32_t depth_;
+  uint32_t inline_bytes_;
+  uint32_t far_epoch_ = 0;
+  Route route_;
+  protocol::LinkEnd end_{};
+  std::optional<ReceiveQueue> own_receives_;
+};
+
+}  // namespace rebound::transport

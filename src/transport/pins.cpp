@@ -1,0 +1,75 @@
+#include "transport/pins.hpp"
+
+#include <sys/resource.h>
+
+namespace rebound::transport {
+namespace {
+
+rlim_t locked_memory_limit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur;
+}
+
+Pinning classify(int error) {
+  if (error == EFAULT || error == EINVAL) return Pinning::kUnmapped;
+  const bool limited =
+      (error == ENOMEM || error == EPERM) && locked_memory_limit() != RLIM_INFINITY;
+  return limited ? Pinning::kOverLimit : Pinning::kLater;
+}
+
+}  // namespace
+
+std::string explain(Pinning failure) {
+  if (failure == Pinning::kUnmapped) return "the memory is not mapped for reading and writing";
+  if (failure == Pinning::kLater) return "the device is not registering memory";
+  return "registering memory would pass the locked-memory limit of " +
+         std::to_string(locked_memory_limit() / 1024) + " KiB (ulimit -l)";
+}
+
+Pin::~Pin() {
+  pins_.remove(*this);
+}
+
+void Pins::begin_epoch(Epoch& epoch) {
+  const std::lock_guard lock(mutex_);
+  epoch_ = &epoch;
+}
+
+void Pins::end_epoch() {
+  const std::lock_guard lock(mutex_);
+  epoch_ = nullptr;
+  abandoned_.clear();
+  while (Pin* pin = registered_.pop_front()) {
+    pin->hint_.store({});
+    pin->mr_.reset();
+  }
+}
+
+Pinning Pins::add(Pin& pin) {
+  const std::lock_guard lock(mutex_);
+  if (pin.mr_) return Pinning::kDone;
+  if (!epoch_ || epoch_->resetting()) return Pinning::kLater;
+  // No relaxed ordering: a tail frame's arrival must prove that the WRITE before it is placed.
+  const unsigned access =
+      IBV_ACCESS_LOCAL_WRITE | (pin.remote_ ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
+  pin.mr_.reset(ibv_reg_mr(&epoch_->pd(), pin.address_, pin.length_, access));
+  if (!pin.mr_) {
+    const int error = errno;
+    return epoch_->probe() ? Pinning::kLater : classify(error);
+  }
+  registered_.push_back(pin);
+  pin.lkey_ = pin.mr_->lkey;
+  pin.hint_.store({epoch_->id(), pin.mr_->rkey}, std::memory_order_release);
+  return Pinning::kDone;
+}
+
+void Pins::remove(Pin& pin) {
+  const std::lock_guard lock(mutex_);
+  protocol::List<Pin>::remove(pin);
+  // During a reset, deregistering blocks for seconds and then fails in silence.
+  if (pin.mr_ && epoch_->resetting()) abandoned_.push_back(std::move(pin.mr_));
+  pin.mr_.reset();
+}
+
+}  // namespace rebound::transport

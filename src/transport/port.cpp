@@ -1,0 +1,106 @@
+#include "transport/port.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+namespace rebound::transport {
+namespace {
+
+using protocol::Fabric;
+
+ibv_port_attr query_port(ibv_context& context, uint8_t number) {
+  ibv_port_attr attributes{};
+  check(ibv_query_port(&context, number, &attributes), "ibv_query_port");
+  return attributes;
+}
+
+std::optional<Route> read_gid(ibv_context& context, uint8_t port, const ibv_port_attr& attributes,
+                              int index) {
+  ibv_gid_entry entry{};
+  if (ibv_query_gid_ex(&context, port, index, &entry, 0) != 0) return std::nullopt;
+  Route route{port, static_cast<uint8_t>(index), {}};
+  std::memcpy(route.address.gid.data(), entry.gid.raw, sizeof entry.gid.raw);
+  route.address.lid = attributes.lid;
+  route.address.mtu = attributes.active_mtu;
+  route.address.fabric = entry.gid_type == IBV_GID_TYPE_ROCE_V2   ? Fabric::kRoceV2
+                         : entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? Fabric::kRoceV1
+                                                                  : Fabric::kInfiniBand;
+  return route;
+}
+
+// An address handle holds the index in one byte.
+int gid_count(const ibv_port_attr& attributes) {
+  return std::min(attributes.gid_tbl_len, 256);
+}
+
+// As stock UCX: RoCE v2 before v1, IPv4 before IPv6. A link-local GID comes last, since handshakes
+// need an address that routes.
+int merit(const protocol::PortAddress& address) {
+  return (protocol::is_link_local(address.gid) ? 0 : 4) +
+         (address.fabric == Fabric::kRoceV2 ? 2 : 0) + (protocol::is_ipv4(address.gid) ? 1 : 0);
+}
+
+// Both fields have one bit set, whose position picks the value.
+double bandwidth(const ibv_port_attr& attributes) {
+  constexpr std::array kLanes{1, 4, 8, 12, 2};
+  constexpr std::array kGigabits{2, 4, 10, 10, 14, 25, 50, 100};
+  const size_t width = std::countr_zero(attributes.active_width);
+  const size_t speed = std::countr_zero(attributes.active_speed);
+  return (width < kLanes.size() ? kLanes[width] : 1) *
+         (speed < kGigabits.size() ? kGigabits[speed] : 2) * 1e9 / 8;
+}
+
+}  // namespace
+
+DeviceList list_devices() {
+  return DeviceList(checked(ibv_get_device_list(nullptr), "ibv_get_device_list"));
+}
+
+ibv_device* find_device(const DeviceList& list, uint64_t guid) {
+  for (size_t i = 0; list[i]; ++i) {
+    if (ibv_get_device_guid(list[i]) == guid) return list[i];
+  }
+  return nullptr;
+}
+
+DeviceInfo describe(ibv_device& device) {
+  const Context context(checked(ibv_open_device(&device), "ibv_open_device"));
+  ibv_device_attr limits{};
+  check(ibv_query_device(context.get(), &limits), "ibv_query_device");
+  DeviceInfo info{device.name,
+                  ibv_get_device_guid(&device),
+                  std::clamp<size_t>(limits.max_sge, 1, kMaxSegments),
+                  std::clamp<size_t>(std::min(limits.max_sge, limits.max_sge_rd), 1, kMaxSegments),
+                  {}};
+  for (int number = 1; number <= limits.phys_port_cnt; ++number) {
+    const auto port = static_cast<uint8_t>(number);
+    const ibv_port_attr attributes = query_port(*context, port);
+    if (attributes.state != IBV_PORT_ACTIVE) continue;
+    std::optional<Route> best;
+    for (int index = 0; index < gid_count(attributes); ++index) {
+      const auto route = read_gid(*context, port, attributes, index);
+      if (route && (!best || merit(route->address) > merit(best->address))) best = route;
+    }
+    if (!best) continue;
+    info.ports.push_back({info.name + ':' + std::to_string(number), port, best->address,
+                          bandwidth(attributes), attributes.max_msg_sz});
+  }
+  return info;
+}
+
+Route find_route(ibv_context& context, const Port& port) {
+  const ibv_port_attr attributes = query_port(context, port.number);
+  if (attributes.state != IBV_PORT_ACTIVE) throw_error(ENETDOWN, "the port");
+  for (int index = 0; index < gid_count(attributes); ++index) {
+    const auto route = read_gid(context, port.number, attributes, index);
+    if (route && route->address.gid == port.address.gid &&
+        route->address.fabric == port.address.fabric) {
+      return *route;
+    }
+  }
+  throw_error(EADDRNOTAVAIL, "the port's GID");
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,54 @@
+#include "transport/queues.hpp"
+
+#include <fcntl.h>
+
+namespace rebound::transport {
+
+Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal& alarm)
+    : epoch_(epoch),
+      alarm_(alarm),
+      events_(checked(ibv_create_comp_channel(&epoch.context()), "ibv_create_comp_channel")) {
+  check(fcntl(events_->fd, F_SETFL, O_NONBLOCK), "fcntl");
+  Breakable* self = this;
+  for (Cq* cq : {&send_cq_, &receive_cq_}) {
+    cq->reset(checked(ibv_create_cq(&epoch.context(), static_cast<int>(epoch.limits().completions),
+                                    self, events_.get(), 0),
+                      "ibv_create_cq"));
+  }
+  const uint32_t depth = epoch.limits().shared_depth;
+  if (!share_receives || depth == 0) return;
+  ibv_srq_init_attr attributes{self, {depth, 1, 0}};
+  srq_.reset(checked(ibv_create_srq(&epoch.pd(), &attributes), "ibv_create_srq"));
+  // hns keeps one slot of a full ring empty.
+  shared_.emplace(buffers, srq_.get(), nullptr, depth - 1);
+}
+
+void Queues::fail(const char* cause) {
+  const char* none = nullptr;
+  if (failure_.compare_exchange_strong(none, cause)) alarm_.raise();
+}
+
+void Queues::add(uint32_t qp, Link& link) {
+  links_[qp] = &link;
+  last_qp_ = kNoQp;
+}
+
+void Queues::remove(uint32_t qp) {
+  links_.erase(qp);
+  last_qp_ = kNoQp;
+}
+
+void Queues::arm() {
+  for (ibv_cq* cq : {send_cq(), receive_cq()}) {
+    if (usable() && ibv_req_notify_cq(cq, 0) != 0) fail("ibv_req_notify_cq failed");
+  }
+}
+
+void Queues::take_events() {
+  ibv_cq* cq = nullptr;
+  void* context = nullptr;
+  while (ibv_get_cq_event(events_.get(), &cq, &context) == 0) ibv_ack_cq_events(cq, 1);
+  if (errno != EAGAIN && errno != EINTR && !epoch_.probe()) fail("ibv_get_cq_event failed");
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "transport/epoch.hpp"
+#include "transport/receive_queue.hpp"
+
+namespace rebound::transport {
+
+class Link;
+
+// The hardware queues that an interface's links share, for at most one epoch.
+// The background thread makes and destroys it; in between, the interface's lock guards it.
+class Queues final : public Breakable {
+ public:
+  Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal& alarm);
+
+  Epoch& epoch() const { return epoch_; }
+  ibv_cq* send_cq() const { return send_cq_.get(); }
+  ibv_cq* receive_cq() const { return receive_cq_.get(); }
+  ibv_srq* srq() const { return srq_.get(); }
+  ReceiveQueue* shared_receives() { return shared_ ? &*shared_ : nullptr; }
+  int event_fd() const { return events_->fd; }
+
+  // Whether doorbells may be rung and completions believed.
+  bool usable() { return !epoch_.resetting() && !failure(); }
+  const char* failure() const { return failure_.load(std::memory_order_relaxed); }
+  [[gnu::cold]] void fail(const char* cause);
+  void on_error_event(const char* event) override { fail(event); }
+
+  // Signalled work requests are counted, so that the send CQ cannot overflow.
+  bool has_completion_room() const { return signalled_ < epoch_.limits().completions / 2; }
+  bool expects_send_completions() const { return signalled_ != 0; }
+  void count_signalled(int64_t change) { signalled_ += change; }
+
+  void add(uint32_t qp, Link& link);
+  void remove(uint32_t qp);
+  Link* find(uint32_t qp) {
+    if (qp != last_qp_) {
+      const auto found = links_.find(qp);
+      last_link_ = found == links_.end() ? nullptr : found->second;
+      last_qp_ = qp;
+    }
+    return last_link_;
+  }
+
+  // The next completion makes event_fd() readable.
+  void arm();
+  // Empties event_fd(). Needs no lock.
+  void take_events();
+
+  // Destroys the SRQ, after the last link. Its buffers stay out of use until it is drained.
+  void stop_receiving() { srq_.reset(); }
+
+ private:
+  static constexpr uint32_t kNoQp = UINT32_MAX;
+
+  Epoch& epoch_;
+  const Signal& alarm_;
+  std::atomic<const char*> failure_ = nullptr;
+  int64_t signalled_ = 0;
+  uint32_t last_qp_ = kNoQp;
+  Link* last_link_ = nullptr;
+  std::unordered_map<uint32_t, Link*> links_;
+
+  CompChannel events_;
+  // Two CQs: openEuler's provider mishandles one that serves both directions.
+  Cq send_cq_;
+  Cq receive_cq_;
+  Srq srq_;
+  std::optional<ReceiveQueue> shared_;
+};
+
+}  // namespace rebound::transport

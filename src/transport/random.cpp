@@ -1,0 +1,24 @@
+#include "transport/random.hpp"
+
+#include <sys/random.h>
+
+#include <array>
+
+#include "transport/handles.hpp"
+
+namespace rebound::transport {
+
+uint64_t random_number() {
+  thread_local std::array<uint64_t, 256> batch;
+  thread_local size_t left = 0;
+  for (;;) {
+    while (left == 0) {
+      const ssize_t got = getrandom(batch.data(), sizeof batch, 0);
+      if (got < 0 && errno != EINTR) throw_error(errno, "getrandom");
+      if (got > 0) left = static_cast<size_t>(got) / sizeof batch[0];
+    }
+    if (const uint64_t number = batch[--left]) return number;
+  }
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,51 @@
+#include "transport/receive_queue.hpp"
+
+namespace rebound::transport {
+
+Pinning ReceiveQueue::refill(Epoch& epoch) {
+  Pinning pinning = Pinning::kDone;
+  while (wants_refill() && pinning == Pinning::kDone) {
+    std::array<ibv_sge, kBatch> segments;
+    std::array<ibv_recv_wr, kBatch> requests;
+    size_t count = 0;
+    for (; count < kBatch; ++count) {
+      Buffer& buffer = buffers_.take();
+      pinning = buffer.pin->ensure();
+      if (pinning != Pinning::kDone) {
+        buffers_.give(buffer);
+        break;
+      }
+      buffer.queue = this;
+      buffer.number = ++posts_;
+      posted_.push_back(buffer);
+      ++count_;
+      segments[count] = {reinterpret_cast<uintptr_t>(buffer.frame), protocol::kFrameSize,
+                         buffer.pin->lkey()};
+      requests[count] = {reinterpret_cast<uintptr_t>(&buffer), nullptr, &segments[count], 1};
+      if (count > 0) requests[count - 1].next = &requests[count];
+    }
+    if (count == 0) break;
+    if (epoch.resetting()) return Pinning::kLater;
+    ibv_recv_wr* refused = nullptr;
+    check(shared_ ? ibv_post_srq_recv(shared_, requests.data(), &refused)
+                  : ibv_post_recv(own_, requests.data(), &refused),
+          "posting receives");
+  }
+  return pinning;
+}
+
+void ReceiveQueue::drain() {
+  while (Buffer* buffer = posted_.front()) {
+    complete(*buffer);
+    buffers_.give(*buffer);
+  }
+}
+
+// Hardware takes receives in the order of posting, so one that has been overtaken has been taken.
+bool ReceiveQueue::worn_out() const {
+  uint32_t overtaken = 0;
+  posted_.for_each([&](const Buffer& buffer) { overtaken += buffer.number < newest_completed_; });
+  return overtaken > depth_ / 4;
+}
+
+}  // namespace rebound::transport

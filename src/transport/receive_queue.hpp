@@ -1,0 +1,45 @@
+#pragma once
+
+#include "transport/buffers.hpp"
+
+namespace rebound::transport {
+
+// Rebound's own record of a shared receive queue, or of one QP's: a reset completes nothing.
+class ReceiveQueue {
+ public:
+  ReceiveQueue(Buffers& buffers, ibv_srq* shared, ibv_qp* own, uint32_t depth)
+      : buffers_(buffers), shared_(shared), own_(own), depth_(depth) {}
+
+  // Receives are posted in batches, which saves doorbells.
+  bool wants_refill() const { return depth_ - count_ >= kBatch; }
+  // Posts what it can. Throws if the queue refuses.
+  Pinning refill(Epoch& epoch);
+
+  void complete(Buffer& buffer) {
+    BufferList::remove(buffer);
+    buffer.queue = nullptr;
+    --count_;
+    newest_completed_ = std::max(newest_completed_, buffer.number);
+  }
+
+  // Makes a software completion for each receive that is left. Only after the fence.
+  void drain();
+
+  // A QP that is destroyed in mid-message takes a shared receive with it. Whether so many have
+  // been lost in this way that the queue should be replaced.
+  bool worn_out() const;
+
+ private:
+  static constexpr uint32_t kBatch = 16;
+
+  Buffers& buffers_;
+  ibv_srq* shared_;
+  ibv_qp* own_;
+  uint32_t depth_;
+  uint32_t count_ = 0;
+  uint64_t posts_ = 0;
+  uint64_t newest_completed_ = 0;
+  BufferList posted_;
+};
+
+}  // namespace rebound::transport

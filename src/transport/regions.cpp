@@ -1,0 +1,58 @@
+#include "transport/regions.hpp"
+
+#include "transport/random.hpp"
+
+namespace rebound::transport {
+
+// An id is the slot's index below 40 random bits.
+Region& Regions::add(Pin& pin, void* address, size_t length, Region::Rights rights) {
+  uint64_t secret = 0;
+  while (secret == 0) secret = random_number() & ~(kLimit - 1);
+
+  const std::lock_guard lock(lock_);
+  if (free_.empty()) {
+    if (slots_.size() == kLimit) throw_error(ENOMEM, "more than 16,777,216 regions");
+    if (free_.capacity() <= slots_.size()) free_.reserve(2 * slots_.size() + 64);
+    slots_.emplace_back();
+    free_.push_back(static_cast<uint32_t>(slots_.size() - 1));
+  }
+  Region& region = slots_[free_.back()];
+  region.id_ = secret | free_.back();
+  free_.pop_back();
+  region.address_ = reinterpret_cast<uintptr_t>(address);
+  region.length_ = length;
+  region.rights_ = rights;
+  region.seen_mapped_ = pin.hint().epoch != 0;
+  region.shared_pin_ = &pin;
+  region.pin_.store(&pin, std::memory_order_release);
+  return region;
+}
+
+void Regions::remove(Region& region) {
+  const std::lock_guard lock(lock_);
+  free_.push_back(static_cast<uint32_t>(region.id_ & (kLimit - 1)));
+  region.id_ = 0;
+  region.own_pin_.reset();
+}
+
+Region* Regions::Access::find(uint64_t id) const {
+  const size_t index = id & (kLimit - 1);
+  if (id == 0 || index >= regions_.slots_.size()) return nullptr;
+  Region& region = regions_.slots_[index];
+  return region.id_ == id ? &region : nullptr;
+}
+
+Pinning Regions::Access::ensure(Region& region) const {
+  Pinning result = region.pin().ensure();
+  if (result == Pinning::kUnmapped && !region.own_pin_) {
+    // A cached range can have lost parts that this region does not use.
+    region.own_pin_ = std::make_unique<Pin>(
+        regions_.pins_, reinterpret_cast<void*>(region.address_), region.length_, true);
+    region.pin_.store(region.own_pin_.get(), std::memory_order_release);
+    result = region.pin().ensure();
+  }
+  if (result == Pinning::kDone) region.seen_mapped_ = true;
+  return result;
+}
+
+}  // namespace rebound::transport

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "protocol/address.hpp"
+#include "transport/lock.hpp"
+#include "transport/pins.hpp"
+
+namespace rebound::transport {
+
+// Memory that the program registered. It outlives any hardware key.
+class Region {
+ public:
+  struct Rights {
+    bool put;
+    bool atomic;
+  };
+
+  protocol::Key key() const {
+    const Pin::Hint hint = pin().hint();
+    return {id_, hint.epoch, hint.rkey};
+  }
+  Pin& pin() const { return *pin_.load(std::memory_order_acquire); }
+  // The pin that it was added with, which the registration cache shares among regions.
+  Pin& shared_pin() const { return *shared_pin_; }
+
+  bool allows(uint64_t address, size_t length, bool atomic) const {
+    return (atomic ? rights_.atomic : rights_.put) && address >= address_ && length <= length_ &&
+           address - address_ <= length_ - length;
+  }
+
+ private:
+  friend class Regions;
+
+  uint64_t id_ = 0;  // Zero while the slot is free.
+  uint64_t address_ = 0;
+  size_t length_ = 0;
+  Rights rights_{};
+  bool seen_mapped_ = false;
+  std::atomic<Pin*> pin_ = nullptr;  // One of the next two.
+  Pin* shared_pin_ = nullptr;
+  std::unique_ptr<Pin> own_pin_;
+};
+
+// A device's regions, by id. Any thread may use it.
+class Regions {
+ public:
+  static constexpr size_t kLimit = size_t{1} << 24;
+
+  explicit Regions(Pins& pins) : pins_(pins) {}
+
+  // `pin` covers the range, and outlives the region.
+  Region& add(Pin& pin, void* address, size_t length, Region::Rights rights);
+  // Returns only when no CPU store to the region is under way.
+  void remove(Region& region);
+
+  // Registers the region in this epoch, if that has not happened yet.
+  Pinning ensure(Region& region) {
+    return region.pin().hint().epoch != 0 ? Pinning::kDone : Access(*this).ensure(region);
+  }
+
+  // Keeps every region in place while a peer's request is served.
+  class Access {
+   public:
+    explicit Access(Regions& regions) : regions_(regions), lock_(regions.lock_) {}
+
+    Region* find(uint64_t id) const;
+    Pinning ensure(Region& region) const;
+    // The CPU may store only where the kernel has agreed to pin, or it could fault.
+    Pinning ensure_mapped(Region& region) const {
+      return region.seen_mapped_ ? Pinning::kDone : ensure(region);
+    }
+
+   private:
+    Regions& regions_;
+    std::lock_guard<Lock> lock_;
+  };
+
+ private:
+  Pins& pins_;
+  Lock lock_;
+  std::deque<Region> slots_;
+  std::vector<uint32_t> free_;
+};
+
+}  // namespace rebound::transport

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ucp/api/ucp_version.h>
+
+#include <optional>
+#include <string>
+
+// The seam: only this folder knows UCX's versions and private layouts.
+#if UCP_API_MAJOR == 1 && UCP_API_MINOR == 13
+#include "ucx/abi/v1_13.hpp"
+#else
+#error "Rebound builds for UCX 1.13"
+#endif
+
+namespace rebound::ucx::abi {
+
+// Why the UCX in this process is not the one that these layouts describe, if it is not.
+std::optional<std::string> mismatch();
+
+// Makes the component and its transport known to UCX.
+void register_transport();
+uct_component_h component();
+
+// Sets up the part of an interface that UCX owns, and takes it down again.
+class IfaceBase : public Iface {
+ public:
+  IfaceBase(const uct_iface_ops_t& operations, uct_md_h domain, uct_worker_h owner,
+            const uct_iface_params_t& params, const uct_iface_config_t& settings);
+  IfaceBase(const IfaceBase&) = delete;
+  IfaceBase& operator=(const IfaceBase&) = delete;
+  ~IfaceBase();
+};
+
+// Sets up the part of a memory domain that UCX owns.
+struct MdBase : Md {
+  MdBase();
+};
+
+}  // namespace rebound::ucx::abi

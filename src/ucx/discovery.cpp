@@ -1,0 +1,152 @@
+#include "ucx/discovery.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <thread>
+
+#include "recovery/backoff.hpp"
+#include "recovery/log.hpp"
+#include "recovery/socket.hpp"
+#include "ucx/boundary.hpp"
+#include "ucx/settings.hpp"
+
+namespace rebound::ucx {
+namespace {
+
+using namespace std::chrono_literals;
+using transport::Clock;
+using transport::DeviceInfo;
+
+// One look at the host's devices.
+struct Survey {
+  std::vector<DeviceInfo> devices;
+  std::set<uint64_t> resetting;  // GUIDs.
+  std::string obstacles;
+
+  void note(const std::string& obstacle) {
+    obstacles += (obstacles.empty() ? "" : "; ") + obstacle;
+  }
+  bool has_device(uint64_t guid) const {
+    return std::ranges::any_of(devices, [&](const auto& device) { return device.guid == guid; });
+  }
+  bool has_port(const std::string& name) const {
+    return std::ranges::any_of(devices, [&](const DeviceInfo& device) {
+      return std::ranges::any_of(device.ports, [&](const auto& port) { return port.name == name; });
+    });
+  }
+};
+
+void look_at(ibv_device& device, const Settings& settings, Survey& survey) {
+  try {
+    DeviceInfo info = transport::describe(device);
+    if (info.ports.empty()) survey.note(info.name + " has no port that is up with a GID");
+    std::erase_if(info.ports, [&](const transport::Port& port) {
+      try {
+        control_host(port, settings.control_iface);
+        return false;
+      } catch (const std::exception& error) {
+        survey.note(error.what());
+        return true;
+      }
+    });
+    if (!info.ports.empty()) survey.devices.push_back(std::move(info));
+  } catch (const std::system_error& error) {
+    const int code = error.code().value();
+    if (code == EAGAIN || code == EIO) survey.resetting.insert(ibv_get_device_guid(&device));
+    survey.note(std::string(device.name) + ": " + error.what());
+  }
+}
+
+// With ports named, only their devices are of interest.
+Survey take_survey(const Settings& settings, const std::vector<std::string>& named) {
+  Survey survey;
+  try {
+    const transport::DeviceList list = transport::list_devices();
+    for (size_t i = 0; list[i]; ++i) {
+      const std::string prefix = std::string(list[i]->name) + ':';
+      const auto on_device = [&](const std::string& port) { return port.starts_with(prefix); };
+      if (named.empty() || std::ranges::any_of(named, on_device))
+        look_at(*list[i], settings, survey);
+    }
+    if (!list[0]) survey.note("none is listed");
+  } catch (const std::system_error& error) {
+    survey.note(error.what());
+  }
+  return survey;
+}
+
+std::vector<DeviceInfo> wait_for_devices() {
+  uct_md_config_t* parsed = nullptr;
+  if (const ucs_status_t status = uct_md_config_read(abi::component(), nullptr, nullptr, &parsed)) {
+    throw Error(status, "a UCX_REBOUND_ setting on " + host_name() + " cannot be read");
+  }
+  const std::unique_ptr<void, void (*)(void*)> owner(parsed, uct_config_release);
+  const auto& settings = *reinterpret_cast<const Settings*>(parsed);
+  const auto wait = to_duration(settings.device_wait, "DEVICE_WAIT");
+  const auto timeout = to_duration(settings.recovery_timeout, "RECOVERY_TIMEOUT");
+  const std::vector<std::string> named = named_ports();
+
+  // Stock UCX's IB module would do this, but is kept from loading.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+
+  const auto start = Clock::now();
+  auto deadline = start + wait;
+  std::set<uint64_t> awaited;
+  for (bool warned = false;;) {
+    Survey survey = take_survey(settings, named);
+    const auto now = Clock::now();
+    if (!survey.resetting.empty() && now - start < timeout) deadline = now + wait + 1s;
+    awaited.merge(survey.resetting);
+    size_t missing = 0;
+    for (const std::string& port : named) {
+      if (survey.has_port(port)) continue;
+      ++missing;
+      survey.note("UCX_NET_DEVICES names " + port + ", which is not available");
+    }
+    const bool usable = named.empty() ? !survey.devices.empty() : missing < named.size();
+    const bool whole = missing == 0 && std::ranges::all_of(awaited, [&](uint64_t guid) {
+                         return survey.has_device(guid);
+                       });
+    if (usable && (whole || now >= deadline)) return std::move(survey.devices);
+    if (now >= deadline) {
+      throw Error(UCS_ERR_NO_DEVICE, "no RDMA device on " + host_name() + " after " +
+                                         recovery::milliseconds(now - start) + ": " +
+                                         survey.obstacles);
+    }
+    if (now - start > 2s && !std::exchange(warned, true)) {
+      REBOUND_LOG(WARN, "waiting for a device on " + host_name() + ": " + survey.obstacles);
+    }
+    std::this_thread::sleep_for(recovery::backoff(now - start));
+  }
+}
+
+}  // namespace
+
+const std::vector<DeviceInfo>& discover() {
+  static const auto& devices = *new std::vector(wait_for_devices());
+  return devices;
+}
+
+protocol::Ip control_host(const transport::Port& port, const std::string& control_iface) {
+  if (!control_iface.empty()) {
+    if (const auto host = recovery::address_of(control_iface)) return *host;
+    throw Error(UCS_ERR_INVALID_PARAM, "UCX_REBOUND_CONTROL_IFACE names '" + control_iface +
+                                           "', which does not exist, is down or has no address");
+  }
+  if (!protocol::is_link_local(port.address.gid) &&
+      port.address.fabric != protocol::Fabric::kInfiniBand) {
+    return port.address.gid;
+  }
+  // The GID is no address to call, but the device's own network interface may have one.
+  std::error_code none;
+  const std::string device = port.name.substr(0, port.name.rfind(':'));
+  for (const auto& entry : std::filesystem::directory_iterator(
+           "/sys/class/infiniband/" + device + "/device/net", none)) {
+    if (const auto host = recovery::address_of(entry.path().filename())) return *host;
+  }
+  throw Error(UCS_ERR_NO_DEVICE,
+              port.name + " has no IP address for handshakes (set UCX_REBOUND_CONTROL_IFACE)");
+}
+
+}  // namespace rebound::ucx

@@ -1,0 +1,176 @@
+#include "ucx/iface.hpp"
+
+#include <bit>
+
+#include "recovery/log.hpp"
+#include "ucx/boundary.hpp"
+
+namespace rebound::ucx {
+namespace {
+
+// A kept message's descriptor is preceded by its buffer's address, and then by UCT's pointer.
+constexpr size_t kKeptPrefix = 2 * sizeof(void*);
+// The program copies a shorter message rather than tie up a whole buffer.
+constexpr size_t kWorthKeeping = 256;
+constexpr int kFramesPerProgress = 1024;
+
+template <class T>
+T parameter(const uct_iface_params_t& params, uint64_t field, const T& value, T otherwise) {
+  return (params.field_mask & field) != 0 ? value : otherwise;
+}
+
+transport::BufferLayout layout_for(const uct_iface_params_t& params, size_t headroom) {
+  const size_t alignment =
+      parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT, params.am_alignment, 1);
+  if (!std::has_single_bit(alignment) || alignment > transport::page_size()) {
+    throw Error(UCS_ERR_INVALID_PARAM, "messages align to a power of two, up to one page");
+  }
+  if (alignment == 1) return {headroom + kKeptPrefix};
+  return {
+      headroom + kKeptPrefix, std::max<size_t>(alignment, 64),
+      parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET, params.am_align_offset, 0)};
+}
+
+}  // namespace
+
+Iface::Iface(Md& domain, uct_worker_h owner, const uct_iface_params_t& params,
+             const uct_iface_config_t& settings)
+    : IfaceBase(iface_ops(), domain.handle(), owner, params, settings),
+      headroom_(
+          parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_RX_HEADROOM, params.rx_headroom, 0)),
+      connector_(domain.open_interface(params.mode.device.dev_name, layout_for(params, headroom_))),
+      core_(connector_->interface()) {}
+
+Iface::~Iface() {
+  while (Endpoint* endpoint = endpoints_.front()) guarded([&] { destroy(*endpoint); });
+}
+
+void Iface::query(uct_iface_attr_t& attributes) {
+  uct_base_iface_query(this, &attributes);
+  const transport::Port& port = core_.port();
+  auto& cap = attributes.cap;
+  cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_PENDING |
+              UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_PUT_SHORT |
+              UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_BCOPY |
+              UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_ATOMIC_CPU |
+              UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_EP_CHECK;
+  cap.event_flags =
+      UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+  cap.am.max_short = cap.put.max_short = kMaxShort;
+  cap.am.max_bcopy = protocol::kMaxBody;
+  cap.put.max_bcopy = cap.get.max_bcopy = kMaxBounced;
+  cap.put.max_zcopy = cap.get.max_zcopy = port.max_transfer;
+  cap.am.max_iov = cap.put.max_iov = max_segments(false);
+  cap.get.max_iov = max_segments(true);
+  cap.am.opt_zcopy_align = cap.put.opt_zcopy_align = cap.get.opt_zcopy_align = 512;
+  cap.am.align_mtu = cap.put.align_mtu = cap.get.align_mtu = size_t{128} << port.address.mtu;
+  cap.atomic32.op_flags = cap.atomic64.op_flags =
+      UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_AND) | UCS_BIT(UCT_ATOMIC_OP_OR) |
+      UCS_BIT(UCT_ATOMIC_OP_XOR);
+  cap.atomic32.fop_flags = cap.atomic64.fop_flags =
+      cap.atomic64.op_flags | UCS_BIT(UCT_ATOMIC_OP_SWAP) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
+  attributes.device_addr_len = sizeof(protocol::PortAddress);
+  attributes.iface_addr_len = sizeof(protocol::InterfaceAddress);
+  // As rc_verbs, so that UCP makes the choices that it would make there.
+  attributes.overhead = 75e-9;
+  attributes.latency = ucs_linear_func_make(800e-9, 1e-9);
+  attributes.bandwidth.shared = port.bandwidth;
+}
+
+unsigned Iface::deliver(Guard& lock) {
+  unsigned count = 0;
+  const auto unlocked = [&](auto call) {
+    lock.unlock();
+    call();
+    lock.lock();
+  };
+  delivering_ = true;
+  const bool news = core_.take_news();
+
+  int frames = 0;
+  while (transport::Buffer* frame = frames < kFramesPerProgress ? core_.take_message() : nullptr) {
+    bool kept = false;
+    unlocked([&] { kept = deliver_messages(*frame, count); });
+    if (!kept) core_.buffers().give(*frame);
+    if (++frames == kFramesPerProgress) core_.post_news();
+  }
+  // The handler comes before the failed completions: with none, they must not speak first.
+  while (transport::Sender* sender = core_.take_failing()) {
+    unlocked([&] { static_cast<Endpoint*>(sender)->report_failure(); });
+    ++count;
+  }
+  while (transport::Transfer* transfer = core_.take_finished()) {
+    auto& operation = static_cast<Operation&>(*transfer);
+    unlocked([&] { operation.endpoint->complete(operation); });
+    ++count;
+  }
+  if (news && !waiting_.empty()) {
+    unlocked([&] {
+      protocol::List<Endpoint, Waiting> turn;
+      while (Endpoint* endpoint = waiting_.pop_front()) turn.push_back(*endpoint);
+      while (Endpoint* endpoint = turn.pop_front()) count += endpoint->resume();
+    });
+  }
+  core_.settle();
+  delivering_ = false;
+  destroyed_.clear();
+  return count;
+}
+
+// Returns whether the program keeps the buffer.
+bool Iface::deliver_messages(transport::Buffer& frame, unsigned& count) {
+  unsigned flags = 0;
+  if (!protocol::is_packed(frame.kind) && frame.length >= kWorthKeeping) {
+    flags = UCT_CB_PARAM_FLAG_DESC;
+    // Beforehand, as the program may release it from within the callback.
+    const std::array<void*, 2> prefix{&frame, static_cast<uct_recv_desc_t*>(&kept_)};
+    std::memcpy(frame.body() - headroom_ - kKeptPrefix, prefix.data(), kKeptPrefix);
+  }
+  ucs_status_t status = UCS_OK;
+  const bool sound = protocol::for_each_record(
+      frame.kind, frame.bytes(), [&](protocol::Kind id, protocol::Bytes body) {
+        const Handler& handler = handlers[static_cast<size_t>(id)];
+        status =
+            handler.call(handler.argument, const_cast<std::byte*>(body.data()), body.size(), flags);
+        ++count;
+        return true;
+      });
+  if (!sound) REBOUND_LOG(ERROR, "a peer sent a malformed frame of messages");
+  return flags != 0 && status == UCS_INPROGRESS;
+}
+
+void Iface::release_kept(uct_recv_desc_t* kept, void* descriptor) {
+  transport::Interface& core = static_cast<Kept*>(kept)->iface->core_;
+  const auto* prefix = static_cast<std::byte*>(descriptor) - kKeptPrefix;
+  const std::lock_guard lock(core.lock());
+  core.buffers().give(*static_cast<transport::Buffer*>(protocol::load<void*>(prefix)));
+}
+
+ucs_status_t Iface::flush() {
+  const std::lock_guard lock(core_.lock());
+  bool done = true;
+  endpoints_.for_each([&](Endpoint& endpoint) { done = endpoint.hurry() && done; });
+  return done ? UCS_OK : UCS_INPROGRESS;
+}
+
+Endpoint& Iface::create_endpoint(const protocol::InterfaceAddress& far) {
+  const std::lock_guard lock(core_.lock());
+  auto* endpoint = new Endpoint(*this, core_.channel_to(far));
+  endpoints_.push_back(*endpoint);
+  return *endpoint;
+}
+
+void Iface::destroy(Endpoint& endpoint) {
+  std::unique_ptr<Endpoint> owner(&endpoint);
+  endpoint.close();
+  if (delivering_) destroyed_.push_back(std::move(owner));
+}
+
+Operation& Iface::new_operation() {
+  Operation* operation = free_operations_.pop_front();
+  if (!operation) return operations_.emplace_back();
+  std::destroy_at(operation);
+  return *std::construct_at(operation);
+}
+
+}  // namespace rebound::ucx

@@ -1,0 +1,103 @@
+#include "ucx/md.hpp"
+
+#include <cstring>
+
+#include "recovery/counters.hpp"
+#include "recovery/log.hpp"
+#include "ucx/boundary.hpp"
+#include "ucx/discovery.hpp"
+
+namespace rebound::ucx {
+namespace {
+
+using transport::Pinning;
+using transport::Region;
+
+recovery::Background::Supervised supervise(const transport::DeviceInfo& device,
+                                           const Settings& settings, transport::Duration timeout) {
+  recovery::counters(settings.counters_dir);
+  return recovery::Background::get().supervise(device, timeout);
+}
+
+}  // namespace
+
+Md::Md(const transport::DeviceInfo& device, const Settings& settings)
+    : timeout_(to_duration(settings.recovery_timeout, "RECOVERY_TIMEOUT")),
+      control_iface_(settings.control_iface),
+      share_receives_(settings.srq != 0),
+      supervisor_(supervise(device, settings, timeout_)),
+      cache_(supervisor_->device().pins(), settings.cache) {}
+
+ucs_status_t Md::query(uct_md_attr_t& attributes) {
+  attributes = {};
+  attributes.cap.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY;
+  attributes.cap.max_reg = SIZE_MAX;
+  attributes.cap.reg_mem_types = attributes.cap.access_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+  attributes.reg_cost = ucs_linear_func_make(180e-9, 0);  // A hit in the cache.
+  attributes.rkey_packed_size = sizeof(protocol::Key);
+  std::memset(&attributes.local_cpus, 0xff, sizeof attributes.local_cpus);
+  return UCS_OK;
+}
+
+// UCP aborts if this fails, so an outage only puts the hardware's part off until first use.
+ucs_status_t Md::add_region(void* address, size_t length, unsigned flags, uct_mem_h& region) {
+  transport::Regions& regions = supervisor_->device().regions();
+  Pinning pinning = Pinning::kDone;
+  const auto release = [this](transport::Pin* pin) { cache_.release(*pin); };
+  std::unique_ptr<transport::Pin, decltype(release)> pin(cache_.acquire(address, length, pinning),
+                                                         release);
+  if (pin) {
+    Region& added = regions.add(*pin, address, length,
+                                {(flags & UCT_MD_MEM_ACCESS_REMOTE_PUT) != 0,
+                                 (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) != 0});
+    // Registering now gives the packed key a hint, and the peer need not ask.
+    pinning = regions.ensure(added);
+    if (pinning == Pinning::kDone || pinning == Pinning::kLater) {
+      region = &added;
+      std::ignore = pin.release();
+      return UCS_OK;
+    }
+    regions.remove(added);
+  }
+  if ((flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) == 0) {
+    REBOUND_LOG(ERROR, "cannot register " + std::to_string(length) + " bytes: " + explain(pinning));
+  }
+  return pinning == Pinning::kOverLimit ? UCS_ERR_EXCEEDS_LIMIT : UCS_ERR_IO_ERROR;
+}
+
+ucs_status_t Md::remove_region(uct_mem_h region) {
+  if (!region) return UCS_ERR_INVALID_PARAM;
+  transport::Pin& pin = static_cast<Region*>(region)->shared_pin();
+  supervisor_->device().regions().remove(*static_cast<Region*>(region));
+  cache_.release(pin);
+  return UCS_OK;
+}
+
+recovery::Background::Opened Md::open_interface(const std::string& port,
+                                                const transport::BufferLayout& layout) {
+  const auto found = std::ranges::find(ports(), port, &transport::Port::name);
+  if (found == ports().end()) throw Error(UCS_ERR_NO_DEVICE, "there is no port " + port);
+  return recovery::Background::get().open(*supervisor_, *found,
+                                          control_host(*found, control_iface_),
+                                          {layout, timeout_, share_receives_});
+}
+
+ucs_status_t pack_key(uct_mem_h region, void* packed) {
+  const protocol::Key key = static_cast<const Region*>(region)->key();
+  std::memcpy(packed, &key, sizeof key);
+  return UCS_OK;
+}
+
+ucs_status_t unpack_key(const void* packed, uct_rkey_t& key) {
+  const auto unpacked = protocol::load<protocol::Key>(packed);
+  if (unpacked.region == 0) throw Error(UCS_ERR_INVALID_PARAM, "this is not a packed key");
+  key = reinterpret_cast<uct_rkey_t>(new protocol::Key(unpacked));
+  return UCS_OK;
+}
+
+ucs_status_t release_key(uct_rkey_t key) {
+  delete &key_of(key);
+  return UCS_OK;
+}
+
+}  // namespace rebound::ucx

@@ -30,9 +30,12 @@ struct PortAddress {
   uint16_t lid;
   Fabric fabric;
   uint8_t mtu;  // As enum ibv_mtu.
+  // It stands for an IP interface, for client-server set-up. Aliases reach only one another, so
+  // that none is paired with a real port as an extra rail.
+  uint32_t alias;
 
   constexpr bool reaches(const PortAddress& far) const {
-    if (fabric != far.fabric) return false;
+    if (fabric != far.fabric || alias != far.alias) return false;
     if (fabric == Fabric::kRoceV2) return is_ipv4(gid) == is_ipv4(far.gid);
     if (fabric == Fabric::kRoceV1) return true;
     for (size_t i = 0; i < 8; ++i) {
@@ -41,7 +44,7 @@ struct PortAddress {
     return true;
   }
 };
-static_assert(sizeof(PortAddress) == 20, "UCP allows 31 bytes");
+static_assert(sizeof(PortAddress) == 24, "UCP allows 31 bytes");
 
 // UCT's interface address: where handshakes go.
 struct InterfaceAddress {

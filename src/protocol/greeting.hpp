@@ -23,7 +23,6 @@ struct LinkEnd {
   uint32_t qp;
   uint32_t psn;
   uint32_t reads;  // RDMA READs that it serves at once.
-  uint32_t reserved;
 };
 
 struct Offer {

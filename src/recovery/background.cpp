@@ -68,14 +68,14 @@ Time Background::step() {
   ++steps_begun_;
   Time next = kNever;
   for (auto at = supervisors_.begin(); at != supervisors_.end();) {
-    for (auto& [supervisor, connector] : std::exchange(arrivals_, {})) {
-      supervisor->add(std::move(connector));
-    }
+    std::vector<std::packaged_task<void()>> errands = std::exchange(errands_, {});
     const bool unused = at->users == 0;
     lock.unlock();
+    for (auto& errand : errands) errand();
+    errands.clear();
     next = std::min(next, at->supervisor->step(poller_.now()));
     lock.lock();
-    if (!unused || at->users != 0 || !arrivals_.empty() || !at->supervisor->idle()) {
+    if (!unused || at->users != 0 || !errands_.empty() || !at->supervisor->idle()) {
       ++at;
       continue;
     }
@@ -114,15 +114,34 @@ void Background::release(const Supervisor& supervisor) noexcept {
 }
 
 Background::Opened Background::open(Supervisor& supervisor, const transport::Port& port,
-                                    const protocol::Ip& host, const Connector::Options& options) {
-  auto connector = std::make_unique<Connector>(supervisor.device(), port, options,
-                                               std::make_unique<TcpControl>(poller_, host), poller_,
-                                               supervisor.outage());
+                                    const protocol::Ip& host, PortRange ports,
+                                    const Connector::Options& options) {
   const std::lock_guard lock(mutex_);
+  std::shared_ptr<Listener> listener = listeners_[host].lock();
+  if (!listener) listeners_[host] = listener = std::make_shared<Listener>(poller_, host, ports);
+  auto connector = std::make_unique<Connector>(supervisor.device(), port, options,
+                                               std::make_unique<TcpControl>(std::move(listener)),
+                                               poller_, supervisor.outage());
+  Connector* opened = connector.get();
   open_.reserve(open_.size() + 1);
-  open_.push_back(arrivals_.emplace_back(&supervisor, std::move(connector)).second.get());
+  errands_.emplace_back([&supervisor, connector = std::move(connector)]() mutable {
+    supervisor.add(std::move(connector));
+  });
+  open_.push_back(opened);
   alarm_.raise();
-  return {open_.back(), {this}};
+  return {opened, {this}};
+}
+
+void Background::break_links(Supervisor& supervisor, const std::vector<uint64_t>& generations) {
+  auto waiter = std::make_shared<std::promise<void>>();
+  const std::future<void> fenced = waiter->get_future();
+  std::unique_lock lock(mutex_);
+  errands_.emplace_back([this, &supervisor, &generations, waiter = std::move(waiter)] {
+    supervisor.break_links(generations, waiter, poller_.now());
+  });
+  lock.unlock();
+  alarm_.raise();
+  fenced.wait();
 }
 
 void Background::close(Connector& connector) noexcept {

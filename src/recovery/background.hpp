@@ -2,10 +2,12 @@
 
 #include <condition_variable>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "recovery/listener.hpp"
 #include "recovery/supervisor.hpp"
 
 namespace rebound::recovery {
@@ -30,9 +32,11 @@ class Background {
 
   // Every user of a device shares one Supervisor.
   Supervised supervise(const transport::DeviceInfo& info, Duration timeout);
-  // Listens on `host`.
+  // Listens on `host`, at one of `ports` unless the process listens there already.
   Opened open(Supervisor& supervisor, const transport::Port& port, const protocol::Ip& host,
-              const Connector::Options& options);
+              PortRange ports, const Connector::Options& options);
+  // Returns once the links that these channels have now are fenced.
+  void break_links(Supervisor& supervisor, const std::vector<uint64_t>& generations);
 
  private:
   struct Shared {
@@ -55,7 +59,8 @@ class Background {
 
   std::mutex mutex_;  // Never held across a call that can block, but for a device's first open.
   std::list<Shared> supervisors_;
-  std::vector<std::pair<Supervisor*, std::unique_ptr<Connector>>> arrivals_;
+  std::vector<std::packaged_task<void()>> errands_;
+  std::map<protocol::Ip, std::weak_ptr<Listener>> listeners_;
   std::vector<Connector*> open_;
   uint64_t steps_begun_ = 0;
   uint64_t steps_done_ = 0;

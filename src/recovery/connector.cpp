@@ -28,15 +28,16 @@ std::shared_future<void> Connector::close() {
   return linger_future_;
 }
 
+void Connector::start() {
+  control_->serve([this](const Greeting& greeting) { return answer(greeting, poller_.now()); });
+}
+
 Time Connector::step(Time now, const std::string& obstacle) {
-  if (!serving_) {
-    control_->serve([this](const Greeting& greeting) { return answer(greeting, poller_.now()); });
-    serving_ = true;
-  }
   if (!obstacle.empty()) site_.obstacle = obstacle;
   if (close_requested_ && !std::exchange(site_.closing, true)) {
     for (const auto& [token, peer] : peers_) unsettled_.push_back_once(*peer);
   }
+  take_notices(now);
   Time next = std::min(control_->step(now), keep_queues(now));
   next =
       std::min(next, attendant_.step(now, links_.running() ? &links_.queues()->epoch() : nullptr));
@@ -61,7 +62,8 @@ Time Connector::keep_queues(Time now) {
     if (!queues->failure() || epoch->probe()) return kNever;
     stop(queues->failure(), now);
   }
-  if (lingered_ && !stopped_) return kNever;
+  // An interface that nobody talks to pins no memory.
+  if ((lingered_ || peers_.empty()) && !stopped_) return kNever;
   if (now < retry_at_) return retry_at_;
   trouble_since_ = std::min(trouble_since_, now);
   try {
@@ -108,6 +110,15 @@ void Connector::release() {
   for (const auto& [token, peer] : peers_) peer->release_link();
   links_.release();
   stopped_ = false;
+}
+
+void Connector::break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter,
+                            Time now) {
+  for (const auto& [token, peer] : peers_) {
+    if (std::ranges::find(generations, peer->generation()) == generations.end()) continue;
+    peer->break_link(waiter, now);
+    unsettled_.push_back_once(*peer);
+  }
 }
 
 void Connector::take_notices(Time now) {
@@ -170,6 +181,7 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
   std::unique_lock lock(interface_.lock());
   Peer& peer = adopt(interface_.channel_to(greeting.from), now);
   lock.unlock();
+  keep_queues(now);
   return peer.answer(greeting, now);
 }
 

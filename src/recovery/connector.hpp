@@ -35,6 +35,8 @@ class Connector {
 
   // For the background thread.
 
+  // Starts to answer calls.
+  void start();
   // Returns when to call it again at the latest. `obstacle` says why the device is not running.
   Time step(Time now, const std::string& obstacle);
 
@@ -42,6 +44,8 @@ class Connector {
   void stop(const std::string& cause, Time now);
   void destroy();
   void release();
+
+  void break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter, Time now);
 
   bool finished() const { return disowned_ && lingered_ && !links_.queues(); }
 
@@ -60,7 +64,6 @@ class Connector {
   Site site_;
   Attendant attendant_{interface_};
   std::optional<Poller::Watch> completion_events_;
-  bool serving_ = false;
 
   bool stopped_ = false;  // The queues wait for their fence.
   Time trouble_since_ = kNever;

@@ -71,6 +71,13 @@ void Peer::stop(const std::string& cause, Time now) {
   if (in_outage_) site_.outage.begin(site_.interface.port().name, cause, now);
 }
 
+void Peer::break_link(const FenceWaiter& waiter, Time now) {
+  if (!link_) return;
+  read_channel(now);
+  stop("", now);
+  waiters_.push_back(waiter);
+}
+
 void Peer::advance(Time now) {
   if (ending_) return end(now);
   if (leaving_) return dial(now);
@@ -123,6 +130,7 @@ void Peer::release_link() {
     site_.links.reserve(*old_qp_, this);
   }
   site_.links.release(std::move(link_));
+  waiters_.clear();
   const std::lock_guard lock(site_.interface.lock());
   channel_->drain();
 }

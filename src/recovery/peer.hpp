@@ -10,6 +10,9 @@
 
 namespace rebound::recovery {
 
+// Somebody waits until the last copy of this is dropped.
+using FenceWaiter = std::shared_ptr<void>;
+
 // What the peers of one interface share.
 struct Site {
   transport::Interface& interface;
@@ -43,6 +46,9 @@ class Peer : public protocol::Hook<Peer> {
   void destroy_link();
   void release_link();
 
+  // Replaces the link, and holds `waiter` until the old one is fenced.
+  void break_link(const FenceWaiter& waiter, Time now);
+
   // The channel ends as soon as its link is fenced.
   void give_up(transport::Fault fault, const std::string& cause);
 
@@ -52,6 +58,7 @@ class Peer : public protocol::Hook<Peer> {
   // Whether its process may still be there and call about this channel.
   bool may_call_again() const { return ending_ && ending_->fault != transport::Fault::kPeerLeft; }
   uint64_t token() const { return channel_->far().token; }
+  uint64_t generation() const { return channel_->generation(); }
   uint64_t far_generation() const { return far_generation_; }
 
  private:
@@ -81,6 +88,7 @@ class Peer : public protocol::Hook<Peer> {
   const std::shared_ptr<transport::Channel> channel_;
   protocol::Handshake handshake_;
   Links::LinkPtr link_;
+  std::vector<FenceWaiter> waiters_;
   std::optional<uint32_t> old_qp_;  // The last number that the peer may have connected to.
   uint64_t far_generation_ = 0;
 

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "recovery/control.hpp"
+#include "transport/random.hpp"
 
 namespace rebound::recovery {
 namespace {
@@ -90,14 +91,23 @@ Socket::~Socket() {
   fd_ = {};
 }
 
-Fd Socket::listen(const protocol::Ip& host) {
-  const SocketAddress address(host, 0);
-  Fd fd = open_socket(address);
-  // The address can be away for the moment, with the NIC that is resetting.
-  set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
-  check(bind(fd.get(), &address.any, sizeof address), "bind");
-  check(::listen(fd.get(), SOMAXCONN), "listen");
-  return fd;
+// Starting at random keeps a host's ranks from all trying the same ports.
+Fd Socket::listen(const protocol::Ip& host, PortRange ports) {
+  const uint64_t count = ports.last - ports.first + 1U;
+  const uint64_t start = transport::random_number() % count;
+  for (uint64_t i = 0; i < count; ++i) {
+    const SocketAddress address(host, static_cast<uint16_t>(ports.first + (start + i) % count));
+    Fd fd = open_socket(address);
+    // The address can be away for the moment, with the NIC that is resetting.
+    set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, ports.first != 0);
+    if (bind(fd.get(), &address.any, sizeof address) == 0 && ::listen(fd.get(), SOMAXCONN) == 0) {
+      return fd;
+    }
+    if (errno != EADDRINUSE) transport::throw_error(errno, "listening for handshakes");
+  }
+  throw std::runtime_error("no port from " + to_string(host, ports.first) + " to " +
+                           std::to_string(ports.last) + " is free (UCX_REBOUND_CONTROL_PORTS)");
 }
 
 Fd Socket::connect(const protocol::Ip& host, uint16_t port) {

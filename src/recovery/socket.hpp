@@ -16,6 +16,11 @@ namespace rebound::recovery {
 // The first address of a network interface that is up.
 std::optional<protocol::Ip> address_of(const std::string& interface);
 
+struct PortRange {
+  uint16_t first = 0;  // Zero: any port.
+  uint16_t last = 0;
+};
+
 // A non-blocking TCP socket that carries greetings. A forked child does not inherit it: a copy
 // that lived on would make a dead process look merely stopped.
 class Socket : public protocol::Hook<Socket> {
@@ -23,7 +28,7 @@ class Socket : public protocol::Hook<Socket> {
   explicit Socket(transport::Fd fd);
   ~Socket();
 
-  static transport::Fd listen(const protocol::Ip& host);
+  static transport::Fd listen(const protocol::Ip& host, PortRange ports);
   // Starts to connect. Throws if that fails at once.
   static transport::Fd connect(const protocol::Ip& host, uint16_t port);
 

@@ -20,7 +20,12 @@ class Supervisor final : private Nic {
   transport::Device& device() { return device_; }
   Outage& outage() { return outage_; }
 
-  void add(std::unique_ptr<Connector> connector) { connectors_.push_back(std::move(connector)); }
+  void add(std::unique_ptr<Connector> connector) {
+    connectors_.emplace_back(std::move(connector))->start();
+  }
+  void break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter, Time now) {
+    for (const auto& connector : connectors_) connector->break_links(generations, waiter, now);
+  }
   // Returns when to call it again at the latest.
   Time step(Time now);
   // Whether it can go: closing a device in mid-reset would block.

@@ -1,7 +1,5 @@
 #include "recovery/tcp_control.hpp"
 
-#include <sys/socket.h>
-
 #include "transport/random.hpp"
 
 namespace rebound::recovery {
@@ -9,9 +7,6 @@ namespace {
 
 using protocol::Greeting;
 using protocol::Unreadable;
-
-constexpr size_t kMaxCallers = 128;
-constexpr Duration kCallerPatience = 10s;
 
 class TcpCall final : public Call {
  public:
@@ -52,63 +47,18 @@ class TcpCall final : public Call {
 
 }  // namespace
 
-TcpControl::TcpControl(Poller& poller, const protocol::Ip& host)
-    : poller_(poller),
-      listener_(Socket::listen(host)),
-      address_{transport::random_number(), {host}, listener_.port(), {}} {}
+TcpControl::TcpControl(std::shared_ptr<Listener> listener)
+    : listener_(std::move(listener)),
+      address_{transport::random_number(), {listener_->host()}, listener_->port(), {}} {}
 
 void TcpControl::serve(Answer answer) {
-  answer_ = std::move(answer);
-  watch_.emplace(poller_, listener_.fd(), EPOLLIN, [this] { accept_callers(); });
+  listener_->serve(address_.token, std::move(answer));
+  serving_ = true;
 }
 
 std::unique_ptr<Call> TcpControl::call(const protocol::Ip& host, uint16_t port,
                                        const Greeting& greeting) {
-  return std::make_unique<TcpCall>(poller_, Socket::connect(host, port), greeting);
-}
-
-// Idle connections make way for new ones, so they cannot keep a real handshake out.
-void TcpControl::accept_callers() {
-  for (size_t turn = 0; turn < kMaxCallers; ++turn) {
-    const int fd = accept4(listener_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0 && errno == EAGAIN) return;
-    if (fd < 0) {  // Most likely out of descriptors. The listener stays ready, so do not spin.
-      if (!callers_.empty()) callers_.pop_front();
-      watch_->await(0);
-      deaf_until_ = poller_.now() + 10ms;
-      return;
-    }
-    if (callers_.size() == kMaxCallers) callers_.pop_front();
-    listen_to(callers_.emplace(callers_.end(), transport::Fd(fd, "accept"),
-                               poller_.now() + kCallerPatience));
-  }
-}
-
-void TcpControl::listen_to(std::list<Caller>::iterator caller) {
-  if (const auto result = caller->socket.receive()) {
-    if (const auto* greeting = std::get_if<Greeting>(&*result)) {
-      caller->socket.send(greeting->to_token == address_.token
-                              ? answer_(*greeting)
-                              : Greeting{.type = Greeting::Type::kStranger});
-    } else if (std::get<Unreadable>(*result) == Unreadable::kIncompatible) {
-      caller->socket.send({.type = Greeting::Type::kIncompatible});
-    } else if (std::get<Unreadable>(*result) == Unreadable::kIncomplete) {
-      if (caller->watch) return;
-      caller->watch.emplace(poller_, caller->socket.fd(), EPOLLIN,
-                            [this, caller] { listen_to(caller); });
-      return;
-    }
-  }
-  callers_.erase(caller);
-}
-
-Time TcpControl::step(Time now) {
-  if (now >= deaf_until_) {
-    watch_->await(EPOLLIN);
-    deaf_until_ = kNever;
-  }
-  while (!callers_.empty() && callers_.front().expires <= now) callers_.pop_front();
-  return callers_.empty() ? deaf_until_ : std::min(deaf_until_, callers_.front().expires);
+  return std::make_unique<TcpCall>(listener_->poller(), Socket::connect(host, port), greeting);
 }
 
 }  // namespace rebound::recovery

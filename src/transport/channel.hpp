@@ -32,6 +32,7 @@ class Channel : public protocol::Hook<Due>,
       : interface_(interface), far_(far), generation_(generation) {}
 
   const protocol::InterfaceAddress& far() const { return far_; }
+  // Unique in the process, and higher than that of any earlier channel.
   uint64_t generation() const { return generation_; }
 
   // For the program. A false or null result means that there is no room, or the sender has failed.
@@ -123,11 +124,11 @@ class Channel : public protocol::Hook<Due>,
   void pump();
   bool post_frame(Buffer& frame);
   bool post_transfer(Transfer& transfer);
-  bool resolve_key(Transfer& transfer);
+  std::optional<uint32_t> resolve_key(const protocol::Key& key);
   void post_controls();
   void post_control(protocol::Kind kind, const void* body, size_t length);
   void post(ibv_send_wr& request);
-  protocol::Key& cached_key(uint64_t region) { return keys_[region % keys_.size()]; }
+  protocol::KeyReply& grant_for(uint64_t region) { return grants_[region % grants_.size()]; }
 
   // channel_receive.cpp
   bool acknowledge(uint64_t received, uint64_t released);
@@ -161,7 +162,7 @@ class Channel : public protocol::Hook<Due>,
   uint64_t key_needed_ = 0;
   uint64_t key_asked_ = 0;
   uint64_t key_owed_ = 0;
-  std::array<protocol::Key, 32> keys_{};
+  std::array<protocol::KeyReply, 32> grants_{};  // They hold for one link.
 
   // Since when nothing has left the log.
   uint64_t retired_at_tick_ = 0;

@@ -22,6 +22,7 @@ void Channel::break_link(std::string cause) {
   std::exchange(link_, nullptr)->carry(nullptr);
   confirmed_ = false;
   key_needed_ = key_asked_ = key_owed_ = 0;
+  grants_ = {};
   break_cause_ = std::move(cause);
   interface_.notice(*this);
 }
@@ -45,7 +46,6 @@ void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
   if (culprit) {
     // Next time the region's owner is asked, and says whether it still exists.
     culprit->key.epoch = 0;
-    cached_key(culprit->key.region) = {};
     if (strikes_ >= kStrikes) fail_from(*culprit, {Fault::kRefused, cause});
   } else if (strikes_ >= kStrikes) {
     abandon(Fault::kBroken, cause);

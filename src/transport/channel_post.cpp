@@ -57,15 +57,13 @@ bool Channel::post_frame(Buffer& frame) {
 }
 
 // A hardware key from another epoch could name different memory.
-bool Channel::resolve_key(Transfer& transfer) {
-  if (transfer.key.epoch == link_->far_epoch()) return true;
-  const protocol::Key& cached = cached_key(transfer.key.region);
-  if (cached.region == transfer.key.region && cached.epoch == link_->far_epoch()) {
-    transfer.key = cached;
-    return true;
+std::optional<uint32_t> Channel::resolve_key(const protocol::Key& key) {
+  if (key.epoch == link_->far_epoch()) return key.rkey;
+  if (const protocol::KeyReply& grant = grant_for(key.region); grant.region == key.region) {
+    return grant.rkey;
   }
-  key_needed_ = transfer.key.region;
-  return false;
+  key_needed_ = key.region;
+  return std::nullopt;
 }
 
 bool Channel::post_transfer(Transfer& transfer) {
@@ -74,7 +72,8 @@ bool Channel::post_transfer(Transfer& transfer) {
     log_.advance();
     return true;
   }
-  if (!resolve_key(transfer)) return false;
+  const std::optional<uint32_t> rkey = resolve_key(transfer.key);
+  if (!rkey) return false;
 
   std::array<ibv_sge, kMaxSegments> segments;
   for (size_t i = 0; i < count; ++i) {
@@ -99,7 +98,7 @@ bool Channel::post_transfer(Transfer& transfer) {
       .num_sge = static_cast<int>(count),
       .opcode = transfer.type == Entry::Type::kWrite ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
       .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {transfer.range.begin, transfer.key.rkey};
+  request.wr.rdma = {transfer.range.begin, *rkey};
   log_.advance();
   transfer.ticket = link_->last_ticket() + 1;
   held_.push_back(transfer);
@@ -116,7 +115,8 @@ void Channel::post_controls() {
     const Pinning pinning = region ? regions.ensure(*region) : Pinning::kUnmapped;
     if (pinning != Pinning::kLater && can_post()) {
       const bool granted = pinning == Pinning::kDone;
-      const protocol::KeyReply reply{std::exchange(key_owed_, 0), granted ? region->key().rkey : 0,
+      const protocol::KeyReply reply{std::exchange(key_owed_, 0),
+                                     granted ? Regions::Access::grant(*region, generation_) : 0,
                                      granted};
       post_control(Kind::kKeyReply, &reply, sizeof reply);
     }

@@ -90,7 +90,7 @@ void Channel::take_control(const Buffer& frame) {
     if (reply->region != key_asked_ || key_asked_ != key_needed_) return;
     key_asked_ = key_needed_ = 0;
     if (reply->granted != 0) {
-      cached_key(reply->region) = {reply->region, link_->far_epoch(), reply->rkey};
+      grant_for(reply->region) = *reply;
     } else if (Entry* next = log_.next();
                next && next->type != Entry::Type::kFrame &&
                static_cast<Transfer*>(next)->key.region == reply->region) {

@@ -3,8 +3,9 @@
 namespace rebound::transport {
 
 std::shared_ptr<Channel> Interface::channel_to(const protocol::InterfaceAddress& far) {
+  static std::atomic<uint64_t> last_generation = 0;
   std::shared_ptr<Channel>& channel = channels_[far.token];
-  if (!channel) channel = std::make_shared<Channel>(*this, far, ++last_generation_);
+  if (!channel) channel = std::make_shared<Channel>(*this, far, ++last_generation);
   return channel;
 }
 

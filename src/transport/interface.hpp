@@ -143,7 +143,6 @@ class Interface {
   protocol::List<Channel, Noticed> noticed_;
 
   std::unordered_map<uint64_t, std::shared_ptr<Channel>> channels_;  // By the far token.
-  uint64_t last_generation_ = 0;
   uint64_t last_sender_ = 0;
   Signal event_;
 };

@@ -1,7 +1,5 @@
 #include "transport/link.hpp"
 
-#include <cstring>
-
 #include "transport/channel.hpp"
 #include "transport/random.hpp"
 
@@ -10,12 +8,8 @@ namespace {
 
 constexpr uint32_t kOwnReceives = 64;
 
-// A false alarm costs only a new link, so give up soon: 8 tries of 67 ms.
-constexpr uint8_t kAckTimeout = 14;
-constexpr uint8_t kRetries = 7;
-// A receiver without buffers may be stopped in a debugger: try for ever, every 0.64 ms.
+// A receiver without buffers may be stopped in a debugger, so try for ever.
 constexpr uint8_t kRnrRetries = 7;
-constexpr uint8_t kRnrTimer = 12;
 
 }  // namespace
 
@@ -40,6 +34,7 @@ Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, siz
   ibv_qp_attr state{};
   state.qp_state = IBV_QPS_INIT;
   state.port_num = route.port;
+  state.pkey_index = route.pkey_index;
   state.qp_access_flags = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   check(ibv_modify_qp(qp_.get(), &state,
                       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
@@ -47,7 +42,7 @@ Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, siz
 
   // QP numbers repeat after a reset. A fresh PSN keeps an old link's packets out.
   const auto psn = static_cast<uint32_t>(random_number() & 0xffffff);
-  end_ = {route.address, epoch.id(), qp_->qp_num, psn, epoch.limits().reads_served, 0};
+  end_ = {route.address, epoch.id(), qp_->qp_num, psn, epoch.limits().reads_served};
 }
 
 void Link::connect(const protocol::LinkEnd& far) {
@@ -57,15 +52,8 @@ void Link::connect(const protocol::LinkEnd& far) {
   state.dest_qp_num = far.qp;
   state.rq_psn = far.psn;
   state.max_dest_rd_atomic = static_cast<uint8_t>(end_.reads);
-  state.min_rnr_timer = kRnrTimer;
-  state.ah_attr.port_num = route_.port;
-  state.ah_attr.dlid = far.port.lid;
-  if (far.port.fabric != protocol::Fabric::kInfiniBand) {
-    state.ah_attr.is_global = 1;
-    state.ah_attr.grh.sgid_index = route_.gid_index;
-    state.ah_attr.grh.hop_limit = 255;
-    std::memcpy(state.ah_attr.grh.dgid.raw, far.port.gid.data(), far.port.gid.size());
-  }
+  state.min_rnr_timer = route_.path.rnr_timer;
+  state.ah_attr = address_vector(route_, far.port);
   check(ibv_modify_qp(qp_.get(), &state,
                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
@@ -73,8 +61,8 @@ void Link::connect(const protocol::LinkEnd& far) {
 
   state.qp_state = IBV_QPS_RTS;
   state.sq_psn = end_.psn;
-  state.timeout = kAckTimeout;
-  state.retry_cnt = kRetries;
+  state.timeout = route_.path.ack_timeout;
+  state.retry_cnt = route_.path.retries;
   state.rnr_retry = kRnrRetries;
   state.max_rd_atomic =
       static_cast<uint8_t>(std::min(queues_.epoch().limits().reads_issued, far.reads));

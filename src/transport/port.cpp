@@ -17,13 +17,13 @@ ibv_port_attr query_port(ibv_context& context, uint8_t number) {
 }
 
 std::optional<Route> read_gid(ibv_context& context, uint8_t port, const ibv_port_attr& attributes,
-                              int index) {
+                              int index, const Path& path) {
   ibv_gid_entry entry{};
   if (ibv_query_gid_ex(&context, port, index, &entry, 0) != 0) return std::nullopt;
-  Route route{port, static_cast<uint8_t>(index), {}};
+  Route route{port, static_cast<uint8_t>(index), 0, {}, path};
   std::memcpy(route.address.gid.data(), entry.gid.raw, sizeof entry.gid.raw);
   route.address.lid = attributes.lid;
-  route.address.mtu = attributes.active_mtu;
+  route.address.mtu = std::min<uint8_t>(attributes.active_mtu, path.max_mtu);
   route.address.fabric = entry.gid_type == IBV_GID_TYPE_ROCE_V2   ? Fabric::kRoceV2
                          : entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? Fabric::kRoceV1
                                                                   : Fabric::kInfiniBand;
@@ -52,7 +52,45 @@ double bandwidth(const ibv_port_attr& attributes) {
          (speed < kGigabits.size() ? kGigabits[speed] : 2) * 1e9 / 8;
 }
 
+uint16_t find_pkey(ibv_context& context, const Port& port, const ibv_port_attr& attributes) {
+  std::vector<uint16_t> table(attributes.pkey_tbl_len);
+  for (size_t index = 0; index < table.size(); ++index) {
+    check(ibv_query_pkey(&context, port.number, static_cast<int>(index), &table[index]),
+          "ibv_query_pkey");
+    table[index] = be16toh(table[index]);
+  }
+  const std::optional<uint16_t> index = choose_pkey(table, port.path.pkey);
+  if (!index) throw_error(ENOENT, "the port's P_Key");
+  return *index;
+}
+
 }  // namespace
+
+std::optional<uint16_t> choose_pkey(std::span<const uint16_t> table,
+                                    std::optional<uint16_t> wanted) {
+  constexpr uint16_t kFullMember = 0x8000;
+  std::optional<uint16_t> limited;
+  for (size_t index = 0; index < table.size(); ++index) {
+    const auto partition = static_cast<uint16_t>(table[index] & ~kFullMember);
+    if (partition == 0 || partition != wanted.value_or(partition)) continue;
+    if ((table[index] & kFullMember) != 0) return index;
+    if (!limited) limited = index;
+  }
+  return limited;
+}
+
+ibv_ah_attr address_vector(const Route& route, const protocol::PortAddress& far) {
+  ibv_ah_attr vector{.dlid = far.lid, .sl = route.path.service_level, .port_num = route.port};
+  if (far.fabric == Fabric::kInfiniBand) return vector;
+  vector.is_global = 1;
+  std::memcpy(vector.grh.dgid.raw, far.gid.data(), far.gid.size());
+  vector.grh.sgid_index = route.gid_index;
+  vector.grh.hop_limit = route.path.hop_limit;
+  // Sites make their lossless class match what stock UCX sends by default.
+  vector.grh.traffic_class =
+      route.path.traffic_class.value_or(far.fabric == Fabric::kRoceV2 ? 106 : 0);
+  return vector;
+}
 
 DeviceList list_devices() {
   return DeviceList(checked(ibv_get_device_list(nullptr), "ibv_get_device_list"));
@@ -65,7 +103,7 @@ ibv_device* find_device(const DeviceList& list, uint64_t guid) {
   return nullptr;
 }
 
-DeviceInfo describe(ibv_device& device) {
+DeviceInfo describe(ibv_device& device, const Path& path) {
   const Context context(checked(ibv_open_device(&device), "ibv_open_device"));
   ibv_device_attr limits{};
   check(ibv_query_device(context.get(), &limits), "ibv_query_device");
@@ -80,12 +118,14 @@ DeviceInfo describe(ibv_device& device) {
     if (attributes.state != IBV_PORT_ACTIVE) continue;
     std::optional<Route> best;
     for (int index = 0; index < gid_count(attributes); ++index) {
-      const auto route = read_gid(*context, port, attributes, index);
+      if (path.gid_index && index != *path.gid_index) continue;
+      const auto route = read_gid(*context, port, attributes, index, path);
       if (route && (!best || merit(route->address) > merit(best->address))) best = route;
     }
     if (!best) continue;
-    info.ports.push_back({info.name + ':' + std::to_string(number), port, best->address,
-                          bandwidth(attributes), attributes.max_msg_sz});
+    const std::string name = info.name + ':' + std::to_string(number);
+    info.ports.push_back(
+        {name, name, port, best->address, bandwidth(attributes), attributes.max_msg_sz, path});
   }
   return info;
 }
@@ -94,9 +134,11 @@ Route find_route(ibv_context& context, const Port& port) {
   const ibv_port_attr attributes = query_port(context, port.number);
   if (attributes.state != IBV_PORT_ACTIVE) throw_error(ENETDOWN, "the port");
   for (int index = 0; index < gid_count(attributes); ++index) {
-    const auto route = read_gid(context, port.number, attributes, index);
+    auto route = read_gid(context, port.number, attributes, index, port.path);
     if (route && route->address.gid == port.address.gid &&
         route->address.fabric == port.address.fabric) {
+      if (port.address.fabric == Fabric::kInfiniBand)
+        route->pkey_index = find_pkey(context, port, attributes);
       return *route;
     }
   }

@@ -1,5 +1,7 @@
 #include "transport/regions.hpp"
 
+#include <algorithm>
+
 #include "transport/random.hpp"
 
 namespace rebound::transport {
@@ -28,11 +30,19 @@ Region& Regions::add(Pin& pin, void* address, size_t length, Region::Rights righ
   return region;
 }
 
-void Regions::remove(Region& region) {
+std::vector<uint64_t> Regions::remove(Region& region) {
   const std::lock_guard lock(lock_);
   free_.push_back(static_cast<uint32_t>(region.id_ & (kLimit - 1)));
   region.id_ = 0;
   region.own_pin_.reset();
+  return std::exchange(region.grantees_, {});
+}
+
+uint32_t Regions::Access::grant(Region& region, uint64_t generation) {
+  std::vector<uint64_t>& grantees = region.grantees_;
+  const auto at = std::ranges::lower_bound(grantees, generation);
+  if (at == grantees.end() || *at != generation) grantees.insert(at, generation);
+  return region.pin().hint().rkey;
 }
 
 Region* Regions::Access::find(uint64_t id) const {

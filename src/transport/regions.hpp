@@ -19,8 +19,10 @@ class Region {
     bool atomic;
   };
 
-  protocol::Key key() const {
-    const Pin::Hint hint = pin().hint();
+  // Hardware keys are reused, so a hint cannot be taken back. Whoever holds a key without one has
+  // to ask, and is then known.
+  protocol::Key key(bool revocable) const {
+    const Pin::Hint hint = revocable ? Pin::Hint{} : pin().hint();
     return {id_, hint.epoch, hint.rkey};
   }
   Pin& pin() const { return *pin_.load(std::memory_order_acquire); }
@@ -43,6 +45,7 @@ class Region {
   std::atomic<Pin*> pin_ = nullptr;  // One of the next two.
   Pin* shared_pin_ = nullptr;
   std::unique_ptr<Pin> own_pin_;
+  std::vector<uint64_t> grantees_;
 };
 
 // A device's regions, by id. Any thread may use it.
@@ -54,8 +57,9 @@ class Regions {
 
   // `pin` covers the range, and outlives the region.
   Region& add(Pin& pin, void* address, size_t length, Region::Rights rights);
-  // Returns only when no CPU store to the region is under way.
-  void remove(Region& region);
+  // Returns only when no CPU store to the region is under way. Returns the channels that have
+  // asked for its hardware key, by generation.
+  std::vector<uint64_t> remove(Region& region);
 
   // Registers the region in this epoch, if that has not happened yet.
   Pinning ensure(Region& region) {
@@ -69,6 +73,8 @@ class Regions {
 
     Region* find(uint64_t id) const;
     Pinning ensure(Region& region) const;
+    // The hardware key of a region that has been ensured.
+    static uint32_t grant(Region& region, uint64_t generation);
     // The CPU may store only where the kernel has agreed to pin, or it could fault.
     Pinning ensure_mapped(Region& region) const {
       return region.seen_mapped_ ? Pinning::kDone : ensure(region);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ucs/type/status.h>
+#include <uct/api/uct.h>
 
 #include <stdexcept>
 #include <string>
@@ -31,6 +31,11 @@ auto guarded(Body body) noexcept {
       return Result();
     }
   }
+}
+
+inline void complete(uct_completion_t& completion, ucs_status_t status) {
+  uct_completion_update_status(&completion, status);
+  if (--completion.count == 0) completion.func(&completion);
 }
 
 std::string host_name();

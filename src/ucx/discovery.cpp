@@ -1,5 +1,7 @@
 #include "ucx/discovery.hpp"
 
+#include <net/if.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <set>
@@ -39,8 +41,11 @@ struct Survey {
 
 void look_at(ibv_device& device, const Settings& settings, Survey& survey) {
   try {
-    DeviceInfo info = transport::describe(device);
-    if (info.ports.empty()) survey.note(info.name + " has no port that is up with a GID");
+    DeviceInfo info = transport::describe(device, settings.path);
+    if (info.ports.empty())
+      survey.note(
+          info.name + " has no port that is up with a GID" +
+          (settings.path.gid_index ? " at index " + std::to_string(*settings.path.gid_index) : ""));
     std::erase_if(info.ports, [&](const transport::Port& port) {
       try {
         control_host(port, settings.control_iface);
@@ -77,14 +82,8 @@ Survey take_survey(const Settings& settings, const std::vector<std::string>& nam
 }
 
 std::vector<DeviceInfo> wait_for_devices() {
-  uct_md_config_t* parsed = nullptr;
-  if (const ucs_status_t status = uct_md_config_read(abi::component(), nullptr, nullptr, &parsed)) {
-    throw Error(status, "a UCX_REBOUND_ setting on " + host_name() + " cannot be read");
-  }
-  const std::unique_ptr<void, void (*)(void*)> owner(parsed, uct_config_release);
-  const auto& settings = *reinterpret_cast<const Settings*>(parsed);
-  const auto wait = to_duration(settings.device_wait, "DEVICE_WAIT");
-  const auto timeout = to_duration(settings.recovery_timeout, "RECOVERY_TIMEOUT");
+  const Settings settings = Settings::read();
+  const transport::Duration wait = settings.device_wait;
   const std::vector<std::string> named = named_ports();
 
   // Stock UCX's IB module would do this, but is kept from loading.
@@ -96,7 +95,8 @@ std::vector<DeviceInfo> wait_for_devices() {
   for (bool warned = false;;) {
     Survey survey = take_survey(settings, named);
     const auto now = Clock::now();
-    if (!survey.resetting.empty() && now - start < timeout) deadline = now + wait + 1s;
+    if (!survey.resetting.empty() && now - start < settings.recovery_timeout)
+      deadline = now + wait + 1s;
     awaited.merge(survey.resetting);
     size_t missing = 0;
     for (const std::string& port : named) {
@@ -121,10 +121,36 @@ std::vector<DeviceInfo> wait_for_devices() {
   }
 }
 
+// UCP's client-server set-up wants a resource named as the IP interface that its TCP connection
+// uses. So each one is listed too: as the port that has its address, or else as the first.
+std::vector<DeviceInfo> with_aliases(std::vector<DeviceInfo> devices) {
+  constexpr size_t kMaxAliases = 16;
+  const std::unique_ptr<struct if_nameindex[], transport::Destroyer<if_freenameindex>> interfaces(
+      transport::checked(if_nameindex(), "if_nameindex"));
+  for (size_t i = 0, listed = 0; interfaces[i].if_name && listed < kMaxAliases; ++i) {
+    const std::optional<protocol::Ip> host = recovery::address_of(interfaces[i].if_name);
+    if (!host) continue;
+    DeviceInfo* owner = &devices.front();
+    transport::Port alias = owner->ports.front();
+    for (DeviceInfo& device : devices) {
+      const auto port = std::ranges::find_if(
+          device.ports, [&](const auto& candidate) { return candidate.address.gid == *host; });
+      if (port == device.ports.end()) continue;
+      owner = &device;
+      alias = *port;
+    }
+    alias.resource = interfaces[i].if_name;
+    alias.address.alias = 1;
+    owner->ports.push_back(std::move(alias));
+    ++listed;
+  }
+  return devices;
+}
+
 }  // namespace
 
 const std::vector<DeviceInfo>& discover() {
-  static const auto& devices = *new std::vector(wait_for_devices());
+  static const auto& devices = *new std::vector(with_aliases(wait_for_devices()));
   return devices;
 }
 

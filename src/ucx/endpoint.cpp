@@ -132,9 +132,7 @@ void Endpoint::finish(Operation& operation, ucs_status_t status) {
   uct_completion_t* completion = operation.completion;
   protocol::List<Operation>::remove(operation);
   owner_.recycle(operation);
-  if (!completion) return;
-  uct_completion_update_status(completion, status);
-  if (--completion->count == 0) completion->func(completion);
+  if (completion) ucx::complete(*completion, status);
 }
 
 unsigned Endpoint::resume() {

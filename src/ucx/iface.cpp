@@ -46,14 +46,14 @@ Iface::~Iface() {
 }
 
 void Iface::query(uct_iface_attr_t& attributes) {
-  uct_base_iface_query(this, &attributes);
+  begin_query(attributes);
   const transport::Port& port = core_.port();
   auto& cap = attributes.cap;
-  cap.flags = UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_PENDING |
-              UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_PUT_SHORT |
-              UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_BCOPY |
-              UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_ATOMIC_CPU |
-              UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_EP_CHECK;
+  cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_PENDING |
+               UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_PUT_SHORT |
+               UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_BCOPY |
+               UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_ATOMIC_CPU |
+               UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_EP_CHECK;
   cap.event_flags =
       UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
   cap.am.max_short = cap.put.max_short = kMaxShort;
@@ -73,8 +73,10 @@ void Iface::query(uct_iface_attr_t& attributes) {
   attributes.iface_addr_len = sizeof(protocol::InterfaceAddress);
   // As rc_verbs, so that UCP makes the choices that it would make there.
   attributes.overhead = 75e-9;
-  attributes.latency = ucs_linear_func_make(800e-9, 1e-9);
-  attributes.bandwidth.shared = port.bandwidth;
+  // An alias scores so low that it is chosen only where nothing else is allowed.
+  const double handicap = port.address.alias != 0 ? 100 : 1;
+  attributes.latency = ucs_linear_func_make(800e-9 * handicap, 1e-9);
+  attributes.bandwidth.shared = port.bandwidth / handicap;
 }
 
 unsigned Iface::deliver(Guard& lock) {

@@ -14,23 +14,22 @@ using transport::Pinning;
 using transport::Region;
 
 recovery::Background::Supervised supervise(const transport::DeviceInfo& device,
-                                           const Settings& settings, transport::Duration timeout) {
-  recovery::counters(settings.counters_dir);
-  return recovery::Background::get().supervise(device, timeout);
+                                           const Settings& settings) {
+  recovery::counters(settings.counters_dir.c_str());
+  return recovery::Background::get().supervise(device, settings.recovery_timeout);
 }
 
 }  // namespace
 
-Md::Md(const transport::DeviceInfo& device, const Settings& settings)
-    : timeout_(to_duration(settings.recovery_timeout, "RECOVERY_TIMEOUT")),
-      control_iface_(settings.control_iface),
-      share_receives_(settings.srq != 0),
-      supervisor_(supervise(device, settings, timeout_)),
+Md::Md(const transport::DeviceInfo& device, const RawSettings& settings)
+    : settings_(settings),
+      supervisor_(supervise(device, settings_)),
       cache_(supervisor_->device().pins(), settings.cache) {}
 
 ucs_status_t Md::query(uct_md_attr_t& attributes) {
   attributes = {};
-  attributes.cap.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY;
+  attributes.cap.flags =
+      UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_INVALIDATE;
   attributes.cap.max_reg = SIZE_MAX;
   attributes.cap.reg_mem_types = attributes.cap.access_mem_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
   attributes.reg_cost = ucs_linear_func_make(180e-9, 0);  // A hit in the cache.
@@ -65,25 +64,29 @@ ucs_status_t Md::add_region(void* address, size_t length, unsigned flags, uct_me
   return pinning == Pinning::kOverLimit ? UCS_ERR_EXCEEDS_LIMIT : UCS_ERR_IO_ERROR;
 }
 
-ucs_status_t Md::remove_region(uct_mem_h region) {
+ucs_status_t Md::remove_region(uct_mem_h region, bool invalidate) {
   if (!region) return UCS_ERR_INVALID_PARAM;
   transport::Pin& pin = static_cast<Region*>(region)->shared_pin();
-  supervisor_->device().regions().remove(*static_cast<Region*>(region));
+  const std::vector<uint64_t> grantees =
+      supervisor_->device().regions().remove(*static_cast<Region*>(region));
+  // Deregistering would not do: others may share the pin, and its key would soon be reused.
+  if (invalidate && !grantees.empty())
+    recovery::Background::get().break_links(*supervisor_, grantees);
   cache_.release(pin);
   return UCS_OK;
 }
 
 recovery::Background::Opened Md::open_interface(const std::string& port,
                                                 const transport::BufferLayout& layout) {
-  const auto found = std::ranges::find(ports(), port, &transport::Port::name);
+  const auto found = std::ranges::find(ports(), port, &transport::Port::resource);
   if (found == ports().end()) throw Error(UCS_ERR_NO_DEVICE, "there is no port " + port);
-  return recovery::Background::get().open(*supervisor_, *found,
-                                          control_host(*found, control_iface_),
-                                          {layout, timeout_, share_receives_});
+  return recovery::Background::get().open(
+      *supervisor_, *found, control_host(*found, settings_.control_iface), settings_.control_ports,
+      {layout, settings_.recovery_timeout, settings_.share_receives});
 }
 
-ucs_status_t pack_key(uct_mem_h region, void* packed) {
-  const protocol::Key key = static_cast<const Region*>(region)->key();
+ucs_status_t pack_key(uct_mem_h region, bool revocable, void* packed) {
+  const protocol::Key key = static_cast<const Region*>(region)->key(revocable);
   std::memcpy(packed, &key, sizeof key);
   return UCS_OK;
 }

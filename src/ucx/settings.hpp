@@ -1,27 +1,53 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "recovery/socket.hpp"
 #include "transport/clock.hpp"
+#include "transport/port.hpp"
 #include "ucx/abi/abi.hpp"
 
 namespace rebound::ucx {
 
 // UCX_REBOUND_*, as UCX's parser fills them in. settings_table says what each is.
-struct Settings {
+struct RawSettings {
   double recovery_timeout;
   double device_wait;
   char* control_iface;
+  ucs_range_spec_t control_ports;
   int srq;
   char* counters_dir;
+  // These also go by the names that rc_verbs has for them.
+  unsigned long gid_index;
+  unsigned long service_level;
+  unsigned long traffic_class;
+  unsigned hop_limit;
+  unsigned pkey;
+  unsigned path_mtu;
+  double ack_timeout;
+  unsigned retry_count;
+  double rnr_timeout;
   abi::CacheSettings cache;
 };
 
 extern ucs_config_field_t settings_table[];
 
-// Throws, naming the setting, if the time is negative.
-transport::Duration to_duration(double seconds, const char* setting);
+struct Settings {
+  // Throws, naming the setting, if a value is out of range.
+  explicit Settings(const RawSettings& raw);
+  // From the environment and ucx.conf.
+  static Settings read();
+
+  transport::Duration recovery_timeout;
+  transport::Duration device_wait;
+  std::string control_iface;
+  recovery::PortRange control_ports;
+  bool share_receives;
+  std::string counters_dir;
+  transport::Path path;
+};
 
 // The RDMA ports that UCX_NET_DEVICES names. Empty if it names none, or only excludes.
 std::vector<std::string> named_ports();

@@ -44,7 +44,7 @@ ucs_status_t open_md(uct_component_h, const char* name, const uct_md_config_t* s
   return guarded([&] {
     for (const transport::DeviceInfo& device : discover()) {
       if (device.name.substr(0, UCT_MD_NAME_MAX - 1) != name) continue;
-      Md* opened = new ucx::Md(device, *reinterpret_cast<const Settings*>(settings));
+      Md* opened = new ucx::Md(device, *reinterpret_cast<const RawSettings*>(settings));
       *md = reinterpret_cast<uct_md_h>(opened);
       return UCS_OK;
     }
@@ -54,7 +54,7 @@ ucs_status_t open_md(uct_component_h, const char* name, const uct_md_config_t* s
 
 ucs_status_t list_devices(uct_md_h md, TlDevice** list, unsigned* count) {
   return hand_over(domain_of(md).ports(), list, count, [](auto& item, const transport::Port& port) {
-    ucs_strncpy_zero(item.name, port.name.c_str(), sizeof item.name);
+    ucs_strncpy_zero(item.name, port.resource.c_str(), sizeof item.name);
     item.type = UCT_DEVICE_TYPE_NET;
     item.system_device = UCS_SYS_DEVICE_ID_UNKNOWN;
   });
@@ -69,11 +69,19 @@ ucs_status_t open_iface(uct_md_h md, uct_worker_h worker, const uct_iface_params
 }
 
 ucs_status_t remove_region(uct_md_h md, const DeregParams* params) {
-  if ((params->fields & DeregParams::kHasFlags) != 0 &&
-      (params->flags & DeregParams::kInvalidate) != 0) {
-    return UCS_ERR_UNSUPPORTED;
-  }
-  return guarded([&] { return domain_of(md).remove_region(params->handle); });
+  const bool invalidate = (params->fields & DeregParams::kHasFlags) != 0 &&
+                          (params->flags & DeregParams::kInvalidate) != 0;
+  return guarded([&] {
+    const ucs_status_t status = domain_of(md).remove_region(params->handle, invalidate);
+    if (invalidate && status == UCS_OK) complete(*params->completion, UCS_OK);
+    return status;
+  });
+}
+
+ucs_status_t pack_key(uct_md_h, uct_mem_h handle, const PackParams* params, void* packed) {
+  const bool revocable = (params->fields & PackParams::kHasFlags) != 0 &&
+                         (params->flags & PackParams::kInvalidate) != 0;
+  return ucx::pack_key(handle, revocable, packed);
 }
 
 constexpr MdOps kMdOps{
@@ -89,8 +97,7 @@ constexpr MdOps kMdOps{
         },
     .remove_region = remove_region,
     .query_memory = unsupported,
-    .pack_key = [](uct_md_h, uct_mem_h handle, const void*,
-                   void* packed) { return pack_key(handle, packed); },
+    .pack_key = pack_key,
     .reaches_sockaddr = [] { return 0; },
     .detect_memory_type = unsupported,
 };
@@ -107,7 +114,7 @@ Component rebound_component{
         },
     .key_to_pointer = unsupported,
     .release_key = [](uct_component_h, uct_rkey_t key, void*) { return release_key(key); },
-    .md_settings = {"Rebound memory domain", "REBOUND_", settings_table, sizeof(Settings)},
+    .md_settings = {"Rebound memory domain", "REBOUND_", settings_table, sizeof(RawSettings)},
     .cm_settings = {"", "", nullptr, 0},
     .transports = {&rebound_component.transports, &rebound_component.transports},
     .publish_md = [](uct_md_h) {},

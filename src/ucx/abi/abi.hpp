@@ -21,6 +21,11 @@ std::optional<std::string> mismatch();
 void register_transport();
 uct_component_h component();
 
+// The settings that fill CacheSettings.
+inline ucs_config_field_t* cache_table() {
+  return uct_md_config_rcache_table;
+}
+
 // Sets up the part of an interface that UCX owns, and takes it down again.
 class IfaceBase : public Iface {
  public:
@@ -29,6 +34,9 @@ class IfaceBase : public Iface {
   IfaceBase(const IfaceBase&) = delete;
   IfaceBase& operator=(const IfaceBase&) = delete;
   ~IfaceBase();
+
+  // Clears the attributes, and sets those that UCX fills in or that only some versions have.
+  void begin_query(uct_iface_attr_t& attributes) { uct_base_iface_query(this, &attributes); }
 };
 
 // Sets up the part of a memory domain that UCX owns.

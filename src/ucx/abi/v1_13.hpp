@@ -54,6 +54,15 @@ struct DeregParams {
   uct_completion_t* completion;
 };
 
+// uct_md_mkey_pack_params
+struct PackParams {
+  static constexpr uint64_t kHasFlags = 1;
+  static constexpr unsigned kInvalidate = 1;
+
+  uint64_t fields;
+  unsigned flags;
+};
+
 // uct_md_ops
 struct MdOps {
   void (*close)(uct_md_h);
@@ -64,7 +73,7 @@ struct MdOps {
   ucs_status_t (*add_region)(uct_md_h, void*, size_t, unsigned, uct_mem_h*);
   ucs_status_t (*remove_region)(uct_md_h, const DeregParams*);
   ucs_status_t (*query_memory)();
-  ucs_status_t (*pack_key)(uct_md_h, uct_mem_h, const void*, void*);
+  ucs_status_t (*pack_key)(uct_md_h, uct_mem_h, const PackParams*, void*);
   int (*reaches_sockaddr)();
   ucs_status_t (*detect_memory_type)();
 };

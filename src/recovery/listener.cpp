@@ -1,0 +1,59 @@
+#include "recovery/listener.hpp"
+
+#include <sys/socket.h>
+
+namespace rebound::recovery {
+
+using protocol::Greeting;
+using protocol::Unreadable;
+
+void Listener::serve(uint64_t token, Control::Answer answer) {
+  if (!watch_) watch_.emplace(poller_, socket_.fd(), EPOLLIN, [this] { accept_callers(); });
+  answers_[token] = std::move(answer);
+}
+
+// Idle connections make way for new ones, so they cannot keep a real handshake out.
+void Listener::accept_callers() {
+  for (size_t turn = 0; turn < kMaxCallers; ++turn) {
+    const int fd = accept4(socket_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0 && errno == EAGAIN) return;
+    if (fd < 0) {  // Most likely out of descriptors. The listener stays ready, so do not spin.
+      if (!callers_.empty()) callers_.pop_front();
+      watch_->await(0);
+      deaf_until_ = poller_.now() + 10ms;
+      return;
+    }
+    if (callers_.size() == kMaxCallers) callers_.pop_front();
+    listen_to(callers_.emplace(callers_.end(), transport::Fd(fd, "accept"),
+                               poller_.now() + kCallerPatience));
+  }
+}
+
+void Listener::listen_to(std::list<Caller>::iterator caller) {
+  if (const auto result = caller->socket.receive()) {
+    if (const auto* greeting = std::get_if<Greeting>(&*result)) {
+      const auto answer = answers_.find(greeting->to_token);
+      caller->socket.send(answer == answers_.end() ? Greeting{.type = Greeting::Type::kStranger}
+                                                   : answer->second(*greeting));
+    } else if (std::get<Unreadable>(*result) == Unreadable::kIncompatible) {
+      caller->socket.send({.type = Greeting::Type::kIncompatible});
+    } else if (std::get<Unreadable>(*result) == Unreadable::kIncomplete) {
+      if (caller->watch) return;
+      caller->watch.emplace(poller_, caller->socket.fd(), EPOLLIN,
+                            [this, caller] { listen_to(caller); });
+      return;
+    }
+  }
+  callers_.erase(caller);
+}
+
+Time Listener::step(Time now) {
+  if (now >= deaf_until_) {
+    watch_->await(EPOLLIN);
+    deaf_until_ = kNever;
+  }
+  while (!callers_.empty() && callers_.front().expires <= now) callers_.pop_front();
+  return callers_.empty() ? deaf_until_ : std::min(deaf_until_, callers_.front().expires);
+}
+
+}  // namespace rebound::recovery

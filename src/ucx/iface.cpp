@@ -73,10 +73,13 @@ void Iface::query(uct_iface_attr_t& attributes) {
   attributes.iface_addr_len = sizeof(protocol::InterfaceAddress);
   // As rc_verbs, so that UCP makes the choices that it would make there.
   attributes.overhead = 75e-9;
-  // An alias scores so low that it is chosen only where nothing else is allowed.
-  const double handicap = port.address.alias != 0 ? 100 : 1;
-  attributes.latency = ucs_linear_func_make(800e-9 * handicap, 1e-9);
-  attributes.bandwidth.shared = port.bandwidth / handicap;
+  attributes.latency = ucs_linear_func_make(800e-9, 1e-9);
+  attributes.bandwidth.shared = port.bandwidth;
+  if (port.address.alias == 0) return;
+  // An alias is chosen only while nothing else is allowed, and never as a rail for rendezvous.
+  attributes.latency.c *= 100;
+  attributes.bandwidth.shared /= 100;
+  cap.flags &= ~uint64_t{UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY};
 }
 
 unsigned Iface::deliver(Guard& lock) {

@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
-add_subdirectory(emulator)
-add_subdirectory(cli)
-add_subdirectory(mpi)
-add_subdirectory(rig)
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

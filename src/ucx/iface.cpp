@@ -38,6 +38,7 @@ Iface::Iface(Md& domain, uct_worker_h owner, const uct_iface_params_t& params,
     : IfaceBase(iface_ops(), domain.handle(), owner, params, settings),
       headroom_(
           parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_RX_HEADROOM, params.rx_headroom, 0)),
+      for_ucp_((params.field_mask & UCT_IFACE_PARAM_FIELD_FEATURES) != 0),
       connector_(domain.open_interface(params.mode.device.dev_name, layout_for(params, headroom_))),
       core_(connector_->interface()) {}
 
@@ -58,6 +59,12 @@ void Iface::query(uct_iface_attr_t& attributes) {
       UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
   cap.am.max_short = cap.put.max_short = kMaxShort;
   cap.am.max_bcopy = protocol::kMaxBody;
+  // UCP would register a buffer only to have it copied, so it is not offered this.
+  if (!for_ucp_) {
+    cap.flags |= UCT_IFACE_FLAG_AM_ZCOPY;
+    cap.am.max_zcopy = protocol::kMaxBody;
+    cap.am.max_hdr = kMaxShort;
+  }
   cap.put.max_bcopy = cap.get.max_bcopy = kMaxBounced;
   cap.put.max_zcopy = cap.get.max_zcopy = port.max_transfer;
   cap.am.max_iov = cap.put.max_iov = max_segments(false);

@@ -58,6 +58,7 @@ class Iface : public abi::IfaceBase {
   static void release_kept(uct_recv_desc_t* kept, void* descriptor);
 
   const size_t headroom_;
+  const bool for_ucp_;  // Only UCP says which features it wants.
   const recovery::Background::Opened connector_;
   transport::Interface& core_;
   Kept kept_{{release_kept}, this};

@@ -62,17 +62,30 @@ ucs_status_t am_short(uct_ep_h ep, uint8_t id, uint64_t header, const void* data
   return send_short(ep, message_kind(id), header, data, length, {});
 }
 
-ucs_status_t am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t* iov, size_t count) {
-  const size_t length = total_length({iov, count});
-  check_limit("a short message's length", length, Iface::kMaxShort);
+ucs_status_t send_gathered(uct_ep_h ep, uint8_t id, protocol::Bytes header,
+                           std::span<const uct_iov_t> iov, size_t limit) {
+  const size_t length = header.size() + total_length(iov);
+  check_limit("a message's length", length, limit);
   Endpoint& endpoint = endpoint_of(ep);
   return endpoint.submit([&, kind = message_kind(id)](Channel& channel) {
     return channel.send(endpoint, kind, length, {}, [&](std::byte* to) {
-      for (const uct_iov_t& part : std::span(iov, count)) {
+      to = std::copy(header.begin(), header.end(), to);
+      for (const uct_iov_t& part : iov) {
         to = std::copy_n(static_cast<const std::byte*>(part.buffer), part.length * part.count, to);
       }
     });
   });
+}
+
+ucs_status_t am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t* iov, size_t count) {
+  return send_gathered(ep, id, {}, {iov, count}, Iface::kMaxShort);
+}
+
+// Copying one frame costs less than waiting for the ack that would free the caller's buffer.
+ucs_status_t am_zcopy(uct_ep_h ep, uint8_t id, const void* header, unsigned header_length,
+                      const uct_iov_t* iov, size_t count, unsigned, uct_completion_t*) {
+  return send_gathered(ep, id, {static_cast<const std::byte*>(header), header_length}, {iov, count},
+                       protocol::kMaxBody);
 }
 
 ssize_t am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, void* argument,
@@ -265,6 +278,7 @@ const uct_iface_ops_t& iface_ops() {
       .ep_am_short = kGuarded<am_short>,
       .ep_am_short_iov = kGuarded<am_short_iov>,
       .ep_am_bcopy = kGuarded<am_bcopy>,
+      .ep_am_zcopy = kGuarded<am_zcopy>,
       .ep_atomic_cswap64 = kGuarded<compare_swap<uint64_t>>,
       .ep_atomic_cswap32 = kGuarded<compare_swap<uint32_t>>,
       .ep_atomic32_post = kGuarded<atomic_post<uint32_t>>,

@@ -85,9 +85,9 @@ int modify_qp(const Command& command);
 /// Puts a QP in the state that it is created in.
 void reset_qp(Qp& qp);
 
-/// RoCE needs a route header, and a port has one GID.
+/// RoCE needs a route header, and a source GID.
 inline bool is_valid_route(bool is_global, uint8_t port, uint8_t gid_index) {
-  return is_global && port == 1 && gid_index == 0;
+  return is_global && port == 1 && gid_index < kGidsInUse;
 }
 
 }  // namespace hns_emu

@@ -82,7 +82,7 @@ int query_port(const Command& command) {
   command.write(ib_uverbs_query_port_resp{
       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
       .max_msg_sz = kMaxMessage,
-      .gid_tbl_len = 1,
+      .gid_tbl_len = kGidTableLength,
       .pkey_tbl_len = 1,
       .state = static_cast<uint8_t>(up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN),
       .max_mtu = IBV_MTU_4096,

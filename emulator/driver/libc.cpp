@@ -6,14 +6,17 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "driver/command.hpp"
 #include "driver/files.hpp"
@@ -34,6 +37,21 @@ namespace {
 
 File* mapped_file(int flags, int fd) {
   return (flags & MAP_ANONYMOUS) == 0 ? uverbs_file(fd) : nullptr;
+}
+
+/// Loopback has one IPv6 address, and more need privileges. So 127.0.1.N, which an IPv6 socket can
+/// use too, stands in for a device's own.
+int on_loopback(int (*call)(int, const sockaddr*, socklen_t), int fd, const sockaddr* address,
+                socklen_t size) {
+  sockaddr_in6 moved{};
+  if (address == nullptr || size < sizeof moved || address->sa_family != AF_INET6) {
+    return call(fd, address, size);
+  }
+  std::memcpy(&moved, address, sizeof moved);
+  const auto gid = std::bit_cast<Gid>(moved.sin6_addr);
+  if (gid != Addresses::of(gid.back()).ipv6) return call(fd, address, size);
+  moved.sin6_addr = std::bit_cast<in6_addr>(ipv4_gid(127, 0, 1, gid.back()));
+  return call(fd, reinterpret_cast<const sockaddr*>(&moved), sizeof moved);
 }
 
 }  // namespace
@@ -111,6 +129,14 @@ REPLACE(int, socket, (int family, int type, int protocol)) {
     return -1;
   }
   return NEXT(socket)(family, type, protocol);
+}
+
+REPLACE(int, bind, (int fd, const sockaddr* address, socklen_t size)) {
+  return on_loopback(NEXT(bind), fd, address, size);
+}
+
+REPLACE(int, connect, (int fd, const sockaddr* address, socklen_t size)) {
+  return on_loopback(NEXT(connect), fd, address, size);
 }
 
 REPLACE(int, stat, (const char* path, struct stat* status)) {

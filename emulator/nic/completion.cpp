@@ -15,9 +15,12 @@ namespace {
 enum Word { kHeader = 0, kImmediate = 1, kLocalQp = 3, kLength = 4, kSource = 7 };
 constexpr uint32_t kReceiveBit = 1U << 6;
 constexpr uint32_t kOwnerBit = 1U << 7;
-/// A datagram has a route header. RoCE carries no service level, and UCX drops IPv4 datagrams
-/// unless that field is 2.
-constexpr uint32_t kDatagramBits = 1U << 30 | 2U << 24;
+
+/// A datagram has a route header. RoCE carries no service level, and UCX reads that field to learn
+/// the header's kind.
+uint32_t datagram_bits(Network network) {
+  return 1U << 30 | static_cast<uint32_t>(network) << 24;
+}
 
 uint32_t* entry(const Cq& cq, uint32_t position) {
   return reinterpret_cast<uint32_t*>(&fabric().blocks[cq.first_block]) +
@@ -68,7 +71,7 @@ void complete(const Qp& qp, const Completion& completion) {
   words[kImmediate] = completion.immediate;
   words[kLocalQp] = qp.number;
   words[kLength] = completion.length;
-  words[kSource] = completion.source_qp | (qp.is_datagram ? kDatagramBits : 0);
+  words[kSource] = completion.source_qp | (qp.is_datagram ? datagram_bits(completion.network) : 0);
   const uint32_t header = completion.opcode | (completion.is_receive ? kReceiveBit : 0) |
                           ((cq.produced & cq.depth) == 0 ? kOwnerBit : 0) |
                           static_cast<uint32_t>(completion.status) << 8 |

@@ -30,6 +30,7 @@ struct Completion {
   uint32_t length;
   uint32_t immediate;
   uint32_t source_qp;
+  Network network;
 };
 
 /// Writes a CQE to the QP's send or receive CQ. From stage B on nothing is written.

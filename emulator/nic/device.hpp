@@ -1,10 +1,10 @@
 // One emulated NIC: its limits, its identity and how far a reset has got.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 
+#include "nic/address.hpp"
 #include "nic/pool.hpp"
 
 namespace hns_emu {
@@ -32,8 +32,6 @@ inline constexpr uint32_t kMaxReads = 128;
 inline constexpr uint32_t kMtu = 4096;
 inline constexpr uint32_t kCqeSize = 64;
 inline constexpr uint32_t kKeyShift = 8;
-
-using Gid = std::array<uint8_t, 16>;
 
 /// The life of a device, from its registration to its removal, in order.
 enum class Stage : uint32_t {
@@ -76,7 +74,7 @@ class Device {
     }
   }
 
-  Gid gid;
+  Addresses addresses;
   uint64_t guid;
   /// Send requests whose doorbell was lost in the current reset.
   std::atomic<uint32_t> lost_posts;

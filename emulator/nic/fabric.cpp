@@ -25,7 +25,7 @@ bool map_fabric(int fd) {
 
 Device* find_device(const Gid& gid) {
   for (Device& device : std::span(fabric().devices, fabric().device_count)) {
-    if (device.gid == gid) return &device;
+    if (device.addresses.has(gid)) return &device;
   }
   return nullptr;
 }

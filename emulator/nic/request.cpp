@@ -55,6 +55,7 @@ using Payload = std::array<Sge, 2>;
 // UD: up to 8 inline bytes lie in fields that it then has no use for.
 constexpr Wqe::Field kQueueKey{192, 32};
 constexpr Wqe::Field kDestinationQp{224, 24};
+constexpr Wqe::Field kSourceGidIndex{368, 8};
 constexpr size_t kDestinationGidAt = 48;
 constexpr Wqe::Field kShortLength{32, 16};
 constexpr size_t kShortDataAt[] = {6, 7, 15, 16, 17, 18, 20, 21};
@@ -95,15 +96,23 @@ Status decode_data(const Qp& qp, const Wqe& wqe, Request& request) {
   return Status::kSuccess;
 }
 
-void decode_datagram(const Wqe& wqe, Request& request) {
+Endpoint end_at(const Qp& qp, uint32_t gid_index) {
+  return {device_of(qp).addresses.at(gid_index), version_at(gid_index), qp.number};
+}
+
+void decode_datagram(const Qp& qp, const Wqe& wqe, Request& request) {
   if (request.is_inline) request.length = wqe[kShortLength];
-  request.destination = {wqe.at<Gid>(kDestinationGidAt), wqe[kDestinationQp]};
+  request.source = end_at(qp, wqe[kSourceGidIndex]);
+  request.destination = {wqe.at<Gid>(kDestinationGidAt), request.source.version,
+                         wqe[kDestinationQp]};
   request.queue_key = wqe[kQueueKey];
   request.packets = 1;
 }
 
 void decode_connected(const Qp& qp, const Wqe& wqe, Request& request) {
+  request.source = own_end(qp);
   request.destination = peer_of(qp);
+  request.path_mtu = qp.attributes.path_mtu;
   request.remote = {request.length, wqe[kRemoteKey], wqe.at<uint64_t>(kRemoteAddressAt)};
   request.swap_or_add = wqe.at<uint64_t>(kSwapOrAddAt);
   request.compare = wqe.at<uint64_t>(kCompareAt);
@@ -119,8 +128,13 @@ bool is_supported(const Request& request) {
 
 }  // namespace
 
+Endpoint own_end(const Qp& qp) {
+  return end_at(qp, qp.attributes.dest.sgid_index);
+}
+
 Endpoint peer_of(const Qp& qp) {
-  return {std::to_array(qp.attributes.dest.dgid), qp.attributes.dest_qp_num};
+  const ib_uverbs_qp_dest& route = qp.attributes.dest;
+  return {std::to_array(route.dgid), version_at(route.sgid_index), qp.attributes.dest_qp_num};
 }
 
 bool fetch_request(const Qp& qp, uint16_t position, Request& request) {
@@ -135,9 +149,8 @@ bool fetch_request(const Qp& qp, uint16_t position, Request& request) {
   request.is_datagram = qp.is_datagram;
   request.length = wqe[kLength];
   request.immediate = wqe[kImmediate];
-  request.source = {device_of(qp).gid, qp.number};
   if (qp.is_datagram) {
-    decode_datagram(wqe, request);
+    decode_datagram(qp, wqe, request);
   } else {
     decode_connected(qp, wqe, request);
   }

@@ -20,14 +20,8 @@ enum class Opcode : uint8_t {
   kFetchAndAdd = 7,
 };
 
-struct Endpoint {
-  Gid gid;
-  uint32_t qp_number;
-
-  bool operator==(const Endpoint&) const = default;
-};
-
-/// The far end of a connected QP.
+/// The two ends of a connected QP.
+Endpoint own_end(const Qp& qp);
 Endpoint peer_of(const Qp& qp);
 
 struct Request {
@@ -42,6 +36,7 @@ struct Request {
   Endpoint source;
   Endpoint destination;
   uint32_t packets;      // how many sequence numbers it takes
+  uint8_t path_mtu;      // of a connection
   uint32_t queue_key;    // of a datagram
   Sge remote;            // of a WRITE, READ or atomic
   uint64_t swap_or_add;  // of an atomic

@@ -15,16 +15,14 @@ namespace {
 constexpr Reply kAck{Reply::Kind::kAck};
 constexpr Reply kSilence{Reply::Kind::kSilence};
 
-/// The 40 bytes before a datagram. On RoCE v2 over IPv4 they end with the IP header.
-struct RouteHeader {
-  std::byte unused[20];
-  iphdr ip;
-};
+/// The 40 bytes before a datagram: a GRH, which an IPv6 header resembles.
+using RouteHeader = ibv_grh;
 
-RouteHeader route_header(const Request& request) {
+/// An IPv4 header fills only the second half.
+RouteHeader ipv4_header(const Request& request) {
   constexpr size_t kIpv4At = 12;
-  RouteHeader header{};
-  iphdr& ip = header.ip;
+  std::array<iphdr, 2> halves{};
+  iphdr& ip = halves[1];
   ip.version = IPVERSION;
   ip.ihl = sizeof ip / 4;
   ip.ttl = IPDEFTTL;
@@ -34,7 +32,18 @@ RouteHeader route_header(const Request& request) {
   const auto words = std::bit_cast<std::array<uint16_t, sizeof ip / 2>>(ip);
   const uint32_t sum = std::accumulate(words.begin(), words.end(), 0U);
   ip.check = static_cast<uint16_t>(0xffff - sum % 0xffff);
-  return header;
+  return std::bit_cast<RouteHeader>(halves);
+}
+
+RouteHeader route_header(const Request& request) {
+  constexpr uint8_t kInfiniBandTransport = 0x1b;
+  const Network network = request.source.network();
+  if (network == Network::kIpv4) return ipv4_header(request);
+  return {.version_tclass_flow = htobe32(6U << 28),
+          .next_hdr = network == Network::kIpv6 ? uint8_t{IPPROTO_UDP} : kInfiniBandTransport,
+          .hop_limit = IPDEFTTL,
+          .sgid = std::bit_cast<ibv_gid>(request.source.gid),
+          .dgid = std::bit_cast<ibv_gid>(request.destination.gid)};
 }
 
 uint8_t receive_opcode(Opcode opcode) {
@@ -71,7 +80,10 @@ class Responder {
     if (stage < Stage::kUp || stage > delivery_.until) return false;
     if (qp_.state != IBV_QPS_RTR && qp_.state != IBV_QPS_RTS) return false;
     if (qp_.is_datagram != request_.is_datagram) return false;
-    return qp_.is_datagram ? request_.queue_key == qp_.attributes.qkey : psn == qp_.expected_psn;
+    if (!request_.source.speaks_with(request_.destination)) return false;
+    if (qp_.is_datagram) return request_.queue_key == qp_.attributes.qkey;
+    return request_.source.speaks_with(own_end(qp_)) &&
+           request_.path_mtu == qp_.attributes.path_mtu && psn == qp_.expected_psn;
   }
 
   /// A packet does not name the QP that sent it: answers go to whichever this one is connected to.
@@ -146,7 +158,8 @@ class Responder {
                            .solicited = request_.solicited,
                            .length = received_length(),
                            .immediate = request_.immediate,
-                           .source_qp = request_.source.qp_number});
+                           .source_qp = request_.source.qp_number,
+                           .network = request_.source.network()});
   }
 
   /// An error with no CQE to carry it: the driver raises an event and has the queues flushed.

@@ -25,7 +25,7 @@ void set_up_fabric(const UniqueFd& memory, const Options& options) {
     Device& device = all.devices[index];
     new (&device.atomics) Mutex;
     const auto host = static_cast<uint8_t>(index + 1);
-    device.gid = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, host};
+    device.addresses = Addresses::of(host);
     device.guid = 0x020000fffe000000 + host;
     device.enter(0, Stage::kUp);
   }

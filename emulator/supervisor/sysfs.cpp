@@ -11,6 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kInterface[] = "lo";
+
 void put(const fs::path& file, const std::string& value) {
   fs::create_directories(file.parent_path());
   const std::string what = "cannot write " + file.string();
@@ -26,6 +28,18 @@ std::string in_groups(std::span<const uint8_t> bytes) {
     text += fmt::format("{}{:02x}{:02x}", i == 0 ? "" : ":", bytes[i], bytes[i + 1]);
   }
   return text;
+}
+
+void put_gids(const fs::path& port, const Addresses& addresses) {
+  for (uint32_t index = 0; index < kGidTableLength; ++index) {
+    const std::string name = std::to_string(index);
+    const bool used = index < kGidsInUse;
+    put(port / "gids" / name, in_groups(addresses.at(index)));
+    // The kernel fails a read of an empty entry's type, which libibverbs takes to mean v1.
+    put(port / "gid_attrs/types" / name,
+        used && version_at(index) == Roce::kV2 ? "RoCE v2" : "IB/RoCE v1");
+    if (used) put(port / "gid_attrs/ndevs" / name, kInterface);
+  }
 }
 
 std::string node_name(uint32_t device) {
@@ -52,6 +66,7 @@ DeviceFiles::DeviceFiles(fs::path root, uint32_t device) : root_(std::move(root)
   put(pci / "vendor", fmt::format("{:#x}", kVendorId));
   put(pci / "device", fmt::format("{:#x}", kPartId));
   put(pci / "numa_node", "-1");
+  fs::create_directories(pci / "net" / kInterface);
 
   const fs::path verbs = pci / "infiniband_verbs" / node_name(device);
   put(verbs / "ibdev", device_name(device));
@@ -61,9 +76,7 @@ DeviceFiles::DeviceFiles(fs::path root, uint32_t device) : root_(std::move(root)
   const fs::path rdma = pci / "infiniband" / device_name(device);
   put(rdma / "node_type", "1: CA");
   put(rdma / "node_guid", in_groups(std::bit_cast<std::array<uint8_t, 8>>(htobe64(nic.guid))));
-  put(rdma / "ports/1/gids/0", in_groups(nic.gid));
-  put(rdma / "ports/1/gid_attrs/types/0", "RoCE v2");
-  put(rdma / "ports/1/gid_attrs/ndevs/0", "lo");
+  put_gids(rdma / "ports/1", nic.addresses);
   put(rdma / "ports/1/pkeys/0", "0xffff");
 
   for (const fs::path& folder : {verbs, rdma}) {

@@ -98,6 +98,23 @@ TEST(Checks, AWrongPsnIsRetriedAndThenFails) {
   EXPECT_EQ(b.memory, Bytes(b.memory.size()));
 }
 
+TEST(Checks, BothEndsNeedOneRoceVersionFamilyAndMtu) {
+  for (const Shape& other :
+       {Shape{.gid_index = 2}, Shape{.gid_index = 5}, Shape{.mtu = IBV_MTU_1024}}) {
+    auto [a, b] = Pair(Shape{}, other);
+    a.post(IBV_WR_RDMA_WRITE, 0, 100);
+    EXPECT_EQ(a.sent().status, IBV_WC_RETRY_EXC_ERR);
+    EXPECT_EQ(b.memory, Bytes(b.memory.size()));
+  }
+}
+
+TEST(Checks, AnEmptyGidEntryIsNoSource) {
+  Node node({.gid_index = 6});
+  ibv_gid_entry entry{};
+  EXPECT_EQ(ibv_query_gid_ex(node.context.get(), 1, 6, &entry, 0), ENODATA);
+  EXPECT_ANY_THROW(node.connect(Node().address()));
+}
+
 TEST(Checks, ARetryReachesAQpThatConnectsLate) {
   Node a;
   Node b;

@@ -103,19 +103,21 @@ Region Node::register_memory(unsigned rights) {
 
 Address Node::address() const {
   Address own{{}, qp->qp_num, region->rkey, reinterpret_cast<uint64_t>(memory.data())};
-  require(ibv_query_gid(context.get(), 1, 0, &own.gid) == 0, "GID");
+  require(ibv_query_gid(context.get(), 1, shape_.gid_index, &own.gid) == 0, "GID");
   return own;
 }
 
 void Node::connect(const Address& to, const Tuning& tuning) {
   peer = to;
-  ibv_qp_attr attributes{.path_mtu = IBV_MTU_4096,
+  ibv_qp_attr attributes{.path_mtu = shape_.mtu,
                          .qkey = kQueueKey,
                          .rq_psn = tuning.receive_psn,
                          .sq_psn = tuning.send_psn,
                          .dest_qp_num = to.qp_number,
                          .qp_access_flags = tuning.rights,
-                         .ah_attr = {.grh = {.dgid = to.gid}, .is_global = 1, .port_num = 1},
+                         .ah_attr = {.grh = {.dgid = to.gid, .sgid_index = shape_.gid_index},
+                                     .is_global = 1,
+                                     .port_num = 1},
                          .max_rd_atomic = 4,
                          .max_dest_rd_atomic = 4,
                          .min_rnr_timer = tuning.rnr_timer,

@@ -51,6 +51,8 @@ struct Shape {
   size_t memory = 16384;
   uint32_t depth = 64;
   int cq_depth = 4096;
+  uint8_t gid_index = 3;  // RoCE v2 over IPv4
+  ibv_mtu mtu = IBV_MTU_4096;
 };
 
 /// What a peer needs to know. It can be sent through a pipe.

@@ -11,8 +11,11 @@ runs() {
 }
 
 verbs() {
-  expect 0 'GID\[ *0\]:\s+::ffff:127\.0\.0\.2, RoCE v2' \
-    "$emu" --devices 2 -- ibv_devinfo -v -d hns_1
+  local entry
+  for entry in '0\]:\s+fe80:.*:0002, RoCE v1' '3\]:\s+::ffff:127\.0\.0\.2, RoCE v2' \
+    '5\]:\s+2001:db8::2, RoCE v2'; do
+    expect 0 "GID\\[ *$entry" "$emu" --devices 2 -- ibv_devinfo -v -d hns_1
+  done
   for mode in -c -e -N; do runs '^50 iters' ibv_rc_pingpong -g 0 -n 50 "$mode"; done
   runs '^50 iters' ibv_srq_pingpong -g 0 -n 50
   runs '^50 iters' ibv_ud_pingpong -g 0 -n 50
@@ -29,6 +32,8 @@ ucx() {
   runs "$done" ucx_perftest "${few[@]}" "${uct[@]}" -t am_lat
   runs "$done" ucx_perftest "${few[@]}" "${uct[@]}" -t put_bw -D zcopy -s 65536
   runs "$done" ucx_perftest "${few[@]}" -t tag_lat
+  UCX_IB_GID_INDEX=2 runs "$done" ucx_perftest "${few[@]}" -t tag_lat
+  UCX_IB_GID_INDEX=5 runs "$done" ucx_perftest "${few[@]}" -t tag_lat
   runs "$done" ucx_perftest "${few[@]}" -t tag_bw -s 1000000
 
   # Stock UCX sees the device die and never opens it again: it aborts, or hangs until it is ended.

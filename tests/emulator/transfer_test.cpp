@@ -120,18 +120,32 @@ TEST(Transfer, AThousandQpsShareOneReceiveQueue) {
   EXPECT_EQ(b.bytes(0, 1000), a.bytes(0, 1000));
 }
 
-TEST(Transfer, ADatagramSaysWhereToReply) {
-  auto [a, b] = Pair({.type = IBV_QPT_UD}, {.device = "hns_1", .type = IBV_QPT_UD});
-  b.post_receive(0, 4200);
-  a.post(IBV_WR_SEND, 0, 4096);
-  ibv_wc arrival = b.received();
-  EXPECT_EQ(arrival.src_qp, a.qp->qp_num);
-  EXPECT_EQ(b.bytes(sizeof(ibv_grh), 4096), a.bytes(0, 4096));
+TEST(Transfer, EveryGidCarriesAConnection) {
+  for (uint8_t gid = 0; gid < 6; ++gid) {
+    auto [a, b] = Pair({.gid_index = gid}, {.device = "hns_1", .gid_index = gid});
+    a.post(IBV_WR_RDMA_WRITE, 0, 100);
+    EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS) << +gid;
+    EXPECT_EQ(b.bytes(0, 100), a.bytes(0, 100)) << +gid;
+  }
+}
 
-  ibv_ah_attr back{};
-  auto* header = reinterpret_cast<ibv_grh*>(b.memory.data());
-  ASSERT_EQ(ibv_init_ah_from_wc(b.context.get(), 1, &arrival, header, &back), 0);
-  EXPECT_EQ(std::memcmp(back.grh.dgid.raw, b.peer.gid.raw, sizeof(ibv_gid)), 0);
+TEST(Transfer, ADatagramSaysWhereToReply) {
+  for (uint8_t gid = 0; gid < 6; ++gid) {
+    SCOPED_TRACE(+gid);
+    auto [a, b] = Pair({.type = IBV_QPT_UD, .gid_index = gid},
+                       {.device = "hns_1", .type = IBV_QPT_UD, .gid_index = gid});
+    b.post_receive(0, 4200);
+    a.post(IBV_WR_SEND, 0, 4096);
+    ibv_wc arrival = b.received();
+    EXPECT_EQ(arrival.src_qp, a.qp->qp_num);
+    EXPECT_EQ(b.bytes(sizeof(ibv_grh), 4096), a.bytes(0, 4096));
+
+    ibv_ah_attr back{};
+    auto* header = reinterpret_cast<ibv_grh*>(b.memory.data());
+    ASSERT_EQ(ibv_init_ah_from_wc(b.context.get(), 1, &arrival, header, &back), 0);
+    EXPECT_EQ(std::memcmp(back.grh.dgid.raw, b.peer.gid.raw, sizeof(ibv_gid)), 0);
+    EXPECT_EQ(back.grh.sgid_index, gid);
+  }
 }
 
 TEST(Transfer, DatagramsAreDroppedWithoutAWord) {

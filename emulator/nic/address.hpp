@@ -1,0 +1,69 @@
+// A port's GID table, and the addresses that packets carry.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace hns_emu {
+
+using Gid = std::array<uint8_t, 16>;
+
+enum class Roce : uint8_t { kV1, kV2 };
+
+/// The headers of a packet, in the code that a datagram's CQE has for them.
+enum class Network : uint8_t { kRoceV1, kIpv6, kIpv4 };
+
+/// An IPv4 address, mapped into IPv6.
+constexpr Gid ipv4_gid(uint8_t a, uint8_t b, uint8_t c, uint8_t d) {
+  return {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d};
+}
+
+inline bool is_ipv4(const Gid& gid) {
+  return gid == ipv4_gid(gid[12], gid[13], gid[14], gid[15]);
+}
+
+/// As the kernel fills a table: each address for RoCE v1 and then v2, and the rest left empty.
+inline constexpr uint32_t kGidTableLength = 8;
+inline constexpr uint32_t kGidsInUse = 6;
+
+constexpr Roce version_at(uint32_t gid_index) {
+  return gid_index % 2 == 0 ? Roce::kV1 : Roce::kV2;
+}
+
+struct Addresses {
+  /// `host` counts devices from 1. The IPv6 prefix is the one reserved for documentation.
+  static constexpr Addresses of(uint8_t host) {
+    return {{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0xff, 0xfe, 0, 0, host},
+            ipv4_gid(127, 0, 0, host),
+            {0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}};
+  }
+
+  Gid at(uint32_t gid_index) const {
+    if (gid_index >= kGidsInUse) return {};
+    return std::array{link_local, ipv4, ipv6}[gid_index / 2];
+  }
+  bool has(const Gid& gid) const { return gid == ipv4 || gid == ipv6 || gid == link_local; }
+
+  Gid link_local;
+  Gid ipv4;
+  Gid ipv6;
+};
+
+/// One end of a packet's way.
+struct Endpoint {
+  Gid gid;
+  Roce version;
+  uint32_t qp_number;
+
+  Network network() const {
+    if (version == Roce::kV1) return Network::kRoceV1;
+    return is_ipv4(gid) ? Network::kIpv4 : Network::kIpv6;
+  }
+  /// Whether both have the same RoCE version and address family.
+  bool speaks_with(const Endpoint& other) const {
+    return version == other.version && is_ipv4(gid) == is_ipv4(other.gid);
+  }
+  bool operator==(const Endpoint&) const = default;
+};
+
+}  // namespace hns_emu

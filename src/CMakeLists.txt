@@ -24,15 +24,20 @@ add_library(rebound_recovery STATIC
 target_link_libraries(rebound_recovery PUBLIC rebound_transport PkgConfig::UCX Threads::Threads)
 
 add_library(rebound_ucx OBJECT
-  ucx/abi/abi.cpp ucx/abi/cache.cpp ucx/boundary.cpp ucx/discovery.cpp ucx/endpoint.cpp
-  ucx/iface.cpp ucx/iface_ops.cpp ucx/md.cpp ucx/module.cpp ucx/settings.cpp)
+  ucx/abi/abi.cpp ucx/abi/cache.cpp ucx/abi/mismatch.cpp ucx/boundary.cpp ucx/discovery.cpp
+  ucx/endpoint.cpp ucx/iface.cpp ucx/iface_ops.cpp ucx/md.cpp ucx/module.cpp ucx/settings.cpp)
 target_link_libraries(rebound_ucx PUBLIC rebound_recovery)
-# UCX and the background thread hold pointers into the module until the process ends.
-target_link_options(rebound_ucx INTERFACE
-  LINKER:-z,nodelete LINKER:-z,defs LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ucx/exports.map)
 
-add_library(uct_rebound SHARED)
-target_link_libraries(uct_rebound PRIVATE rebound_ucx)
+# Of UCX's libraries it names only libucp, which brings the rest. Otherwise a preloaded module would
+# put its own libuct under a program's libucp from another prefix.
+add_library(uct_rebound SHARED $<TARGET_OBJECTS:rebound_ucx> $<TARGET_OBJECTS:rebound_recovery>)
+set(libucp ${UCX_LINK_LIBRARIES})
+list(FILTER libucp INCLUDE REGEX "/libucp[^/]*$")
+target_link_libraries(uct_rebound PRIVATE rebound_transport ${libucp} Threads::Threads ${CMAKE_DL_LIBS})
+# UCX and the background thread hold pointers into the module until the process ends. Functions are
+# bound lazily, so that a UCX which lacks one is refused by its version.
+target_link_options(uct_rebound PRIVATE LINKER:-z,nodelete LINKER:-z,lazy
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ucx/exports.map)
 set_target_properties(uct_rebound PROPERTIES SOVERSION 0)
 
 add_subdirectory(preload)

@@ -17,29 +17,40 @@ using Refusal = const char* (*)();
 
 constexpr Status kUnsupported = -22;  // UCS_ERR_UNSUPPORTED
 constexpr char kModuleName[] = "libuct_rebound.so.0";
+constexpr char kUcpName[] = "libucp.so.0";
 
 pthread_once_t load_once = PTHREAD_ONCE_INIT;
 QueryComponents real_query = nullptr;  // Stays null unless the module is registered with UCX.
 
 // The handle is never closed: UCX keeps pointers into the module until the process ends.
-void* open_module() {
-  Dl_info self{};
-  dladdr(kModuleName, &self);
-  const char* slash = std::strrchr(self.dli_fname, '/');
-  const int folder_length = slash == nullptr ? 0 : static_cast<int>(slash + 1 - self.dli_fname);
+void* open_beside(const void* neighbour, const char* name) {
+  Dl_info place{};
+  dladdr(neighbour, &place);
+  const char* slash = std::strrchr(place.dli_fname, '/');
+  const int folder_length = slash == nullptr ? 0 : static_cast<int>(slash + 1 - place.dli_fname);
   char path[PATH_MAX];
-  std::snprintf(path, sizeof(path), "%.*s%s", folder_length, self.dli_fname, kModuleName);
+  std::snprintf(path, sizeof(path), "%.*s%s", folder_length, place.dli_fname, name);
   // Lazy, so that a UCX which lacks some function is refused by its version, not by a symbol.
   return dlopen(path, RTLD_LAZY);
 }
 
-// Returns null, or the reason why this process cannot use Rebound.
+// The module needs libucp. A program that has only libuct must get the one that belongs to it.
+void complete_ucx() {
+  if (dlopen(kUcpName, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return;
+  void* uct = dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD);
+  if (const void* inside = uct == nullptr ? nullptr : dlsym(uct, "uct_query_components")) {
+    open_beside(inside, kUcpName);
+  }
+}
+
+// Returns what went wrong, unless nothing did or the module has said it.
 const char* load_module() {
-  void* module = open_module();
+  complete_ucx();
+  void* module = open_beside(kModuleName, kModuleName);
   if (module == nullptr) return dlerror();
   const auto refusal = reinterpret_cast<Refusal>(dlsym(module, "rebound_refusal"));
   if (refusal == nullptr) return dlerror();
-  if (const char* cause = refusal()) return cause;
+  if (refusal() != nullptr) return nullptr;
   // The module's own dependencies include libuct; RTLD_NEXT misses one loaded with RTLD_LOCAL.
   real_query = reinterpret_cast<QueryComponents>(dlsym(module, "uct_query_components"));
   return real_query == nullptr ? dlerror() : nullptr;

@@ -15,7 +15,7 @@ const char* refusal = "the module could not start";
   static const std::optional<std::string> mismatch = abi::mismatch();
   refusal = mismatch ? mismatch->c_str() : nullptr;
   if (refusal) {
-    std::fprintf(stderr, "rebound: not loading on %s: %s\n", host_name().c_str(), refusal);
+    std::fprintf(stderr, "rebound: cannot start on %s: %s\n", host_name().c_str(), refusal);
   } else {
     abi::register_transport();
   }
@@ -28,7 +28,8 @@ const char* refusal = "the module could not start";
 
 }  // namespace
 
-// Null if the transport is registered. The launcher fails the job otherwise.
+// Null if the transport is registered. Otherwise it has been printed, and the launcher fails the
+// job.
 extern "C" [[gnu::visibility("default")]] const char* rebound_refusal() {
   return refusal;
 }

@@ -1,17 +1,11 @@
 #pragma once
 
-#include <ucp/api/ucp_version.h>
-
 #include <optional>
 #include <string>
 
-// The seam: only this folder knows UCX's versions and private layouts.
-#if UCP_API_MAJOR == 1 && UCP_API_MINOR == 13
-#include "ucx/abi/v1_13.hpp"
-#else
-#error "Rebound builds for UCX 1.13"
-#endif
+#include "ucx/abi/imports.hpp"
 
+// The seam: only this folder knows UCX's versions and private layouts.
 namespace rebound::ucx::abi {
 
 // Why the UCX in this process is not the one that these layouts describe, if it is not.
@@ -22,9 +16,10 @@ void register_transport();
 uct_component_h component();
 
 // The settings that fill CacheSettings.
-inline ucs_config_field_t* cache_table() {
-  return uct_md_config_rcache_table;
-}
+ucs_config_field_t* cache_table();
+
+// Fills `values` from the UCX_ variables that the table names, and from ucx.conf.
+ucs_status_t read_settings(void* values, ucs_config_field_t* table);
 
 // Sets up the part of an interface that UCX owns, and takes it down again.
 class IfaceBase : public Iface {
@@ -36,7 +31,7 @@ class IfaceBase : public Iface {
   ~IfaceBase();
 
   // Clears the attributes, and sets those that UCX fills in or that only some versions have.
-  void begin_query(uct_iface_attr_t& attributes) { uct_base_iface_query(this, &attributes); }
+  void begin_query(uct_iface_attr_t& attributes);
 };
 
 // Sets up the part of a memory domain that UCX owns.

@@ -10,7 +10,7 @@ struct ucs_rcache;
 namespace rebound::ucx::abi {
 
 // Shares pins among registrations, through ucs_rcache, which drops them when memory is unmapped.
-// UCP 1.13 registers a buffer anew for each rendezvous, and has no cache on that path.
+// Before 1.16, UCP has paths that register a buffer anew for each message.
 class Cache {
  public:
   Cache(transport::Pins& pins, const CacheSettings& settings);
@@ -21,7 +21,7 @@ class Cache {
 
  private:
   transport::Pins& pins_;
-  // Null where UCX cannot see unmapping. Each registration then has a pin of its own.
+  // Null from 1.16 on, and where UCX cannot see unmapping. Each registration then has its own pin.
   std::unique_ptr<ucs_rcache, void (*)(ucs_rcache*)> cache_;
 };
 

@@ -56,7 +56,7 @@ struct Greeting {
 
   Preamble preamble;
   Type type;
-  uint32_t reserved;
+  uint32_t planned;  // The last link was dropped on purpose, so its loss is no outage.
   uint64_t to_token;
   InterfaceAddress from;
   // With the two tokens, these name the channel. Each rises when its side starts a new channel;

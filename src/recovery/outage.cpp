@@ -1,5 +1,7 @@
 #include "recovery/outage.hpp"
 
+#include <cstdio>
+
 #include "recovery/counters.hpp"
 #include "recovery/log.hpp"
 
@@ -12,6 +14,7 @@ void Outage::begin(const std::string& port, const std::string& cause, Time now) 
   restored_ = false;
   replayed_ = 0;
   REBOUND_LOG(WARN, port + " paused: " + cause);
+  std::fflush(stdout);  // UCX logs there, and a pipe would show the line only much later.
 }
 
 void Outage::end(bool restored, uint64_t replayed, Time now) {
@@ -26,6 +29,7 @@ void Outage::end(bool restored, uint64_t replayed, Time now) {
   totals.longest_pause_us = std::max(totals.longest_pause_us.load(), pause);
   REBOUND_LOG(WARN, port_ + " resumed after " + milliseconds(now - since_) + ", " +
                         std::to_string(replayed_) + " operations replayed");
+  std::fflush(stdout);
 }
 
 }  // namespace rebound::recovery

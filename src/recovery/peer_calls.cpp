@@ -24,6 +24,7 @@ std::string Peer::name() const {
 
 Greeting Peer::greeting() const {
   Greeting greeting{.type = Greeting::Type::kWait,
+                    .planned = !in_outage_,
                     .to_token = token(),
                     .from = site_.control.address(),
                     .from_generation = channel_->generation(),
@@ -78,7 +79,9 @@ void Peer::hear(const Greeting& greeting, Time now) {
     channel_->take_final_counts(greeting.counts);
   } else if (greeting.type == Greeting::Type::kOffer && !leaving_) {
     handshake_.hear(greeting.offer, greeting.counts);
-    if (attached_ && handshake_.phase() == Phase::kFence) stop("the peer lost the link", now);
+    if (attached_ && handshake_.phase() == Phase::kFence) {
+      stop(greeting.planned != 0 ? "" : "the peer lost the link", now);
+    }
   } else {
     obstacle_ = "the peer at " + name() + " is waiting for its device";
   }

@@ -35,6 +35,7 @@ class Endpoint : public uct_ep_t,
   Endpoint(Iface& owner, std::shared_ptr<transport::Channel> channel);
 
   Iface& owner() const { return owner_; }
+  const protocol::InterfaceAddress& far() const { return channel_->far(); }
 
   // Runs start(channel) under the lock, unless it would overtake a pending request. `start` says
   // whether the channel took the operation. These two are in submit.hpp.

@@ -45,23 +45,22 @@ int merit(const protocol::PortAddress& address) {
 // Both fields have one bit set, whose position picks the value.
 double bandwidth(const ibv_port_attr& attributes) {
   constexpr std::array kLanes{1, 4, 8, 12, 2};
-  constexpr std::array kGigabits{2, 4, 10, 10, 14, 25, 50, 100};
+  constexpr std::array kGigabits{2, 4, 8, 10, 14, 25, 50, 100};
   const size_t width = std::countr_zero(attributes.active_width);
   const size_t speed = std::countr_zero(attributes.active_speed);
   return (width < kLanes.size() ? kLanes[width] : 1) *
          (speed < kGigabits.size() ? kGigabits[speed] : 2) * 1e9 / 8;
 }
 
-uint16_t find_pkey(ibv_context& context, const Port& port, const ibv_port_attr& attributes) {
+std::optional<uint16_t> find_pkey(ibv_context& context, uint8_t port,
+                                  const ibv_port_attr& attributes, const Path& path) {
+  if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) return 0;
   std::vector<uint16_t> table(attributes.pkey_tbl_len);
   for (size_t index = 0; index < table.size(); ++index) {
-    check(ibv_query_pkey(&context, port.number, static_cast<int>(index), &table[index]),
-          "ibv_query_pkey");
+    check(ibv_query_pkey(&context, port, static_cast<int>(index), &table[index]), "ibv_query_pkey");
     table[index] = be16toh(table[index]);
   }
-  const std::optional<uint16_t> index = choose_pkey(table, port.path.pkey);
-  if (!index) throw_error(ENOENT, "the port's P_Key");
-  return *index;
+  return choose_pkey(table, path.pkey);
 }
 
 }  // namespace
@@ -122,7 +121,9 @@ DeviceInfo describe(ibv_device& device, const Path& path) {
       const auto route = read_gid(*context, port, attributes, index, path);
       if (route && (!best || merit(route->address) > merit(best->address))) best = route;
     }
-    if (!best) continue;
+    // A reset may have taken part of the table away meanwhile, and left only a poor choice.
+    if (query_port(*context, port).state != IBV_PORT_ACTIVE) continue;
+    if (!best || !find_pkey(*context, port, attributes, path)) continue;
     const std::string name = info.name + ':' + std::to_string(number);
     info.ports.push_back(
         {name, name, port, best->address, bandwidth(attributes), attributes.max_msg_sz, path});
@@ -137,8 +138,9 @@ Route find_route(ibv_context& context, const Port& port) {
     auto route = read_gid(context, port.number, attributes, index, port.path);
     if (route && route->address.gid == port.address.gid &&
         route->address.fabric == port.address.fabric) {
-      if (port.address.fabric == Fabric::kInfiniBand)
-        route->pkey_index = find_pkey(context, port, attributes);
+      const std::optional<uint16_t> pkey = find_pkey(context, port.number, attributes, port.path);
+      if (!pkey) throw_error(ENOENT, "the port's P_Key");
+      route->pkey_index = *pkey;
       return *route;
     }
   }

@@ -42,7 +42,7 @@ struct DeviceInfo {
   uint64_t guid;
   size_t max_segments;
   size_t max_read_segments;
-  std::vector<Port> ports;  // Those that are up and have an address.
+  std::vector<Port> ports;  // Those that are up, and have the wanted GID and partition.
 };
 
 // A port as it is now.

@@ -39,13 +39,19 @@ struct Survey {
   }
 };
 
+std::string wanted_port(const transport::Path& path) {
+  std::string text = "that is up with a GID";
+  if (path.gid_index) {
+    text += " at index " + std::to_string(*path.gid_index) + ", set by " + names_of("GID_INDEX");
+  }
+  if (path.pkey) text += ", and on InfiniBand the partition set by " + names_of("PKEY");
+  return text;
+}
+
 void look_at(ibv_device& device, const Settings& settings, Survey& survey) {
   try {
     DeviceInfo info = transport::describe(device, settings.path);
-    if (info.ports.empty())
-      survey.note(
-          info.name + " has no port that is up with a GID" +
-          (settings.path.gid_index ? " at index " + std::to_string(*settings.path.gid_index) : ""));
+    if (info.ports.empty()) survey.note(info.name + " has no port " + wanted_port(settings.path));
     std::erase_if(info.ports, [&](const transport::Port& port) {
       try {
         control_host(port, settings.control_iface);

@@ -48,8 +48,13 @@ ucs_config_field_t rc_table[] = {
 ucs_config_field_t rc_verbs_table[] = {{"RC_", "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(rc_table)},
                                        {}};
 
+bool lists(const ucs_config_field_t* table, const std::string& setting) {
+  while (table->name && table->name != setting) ++table;
+  return table->name != nullptr;
+}
+
 [[noreturn]] void refuse(const char* setting, const std::string& rule) {
-  throw Error(UCS_ERR_INVALID_PARAM, std::string("UCX_REBOUND_") + setting + " must be " + rule);
+  throw Error(UCS_ERR_INVALID_PARAM, names_of(setting) + " must be " + rule);
 }
 
 double seconds(double value, const char* setting) {
@@ -79,12 +84,17 @@ uint8_t time_code(double value, double unit, int steps) {
   return static_cast<uint8_t>(std::clamp(std::round(steps * std::log2(value / unit)), 1.0, 31.0));
 }
 
+std::optional<uint16_t> partition(unsigned pkey) {
+  if (pkey == UCS_HEXUNITS_AUTO) return std::nullopt;
+  if (pkey == 0 || pkey > 0x7fff) refuse("PKEY", "from 0x1 to 0x7fff, without the membership bit");
+  return static_cast<uint16_t>(pkey);
+}
+
 transport::Path path_of(const RawSettings& raw) {
   return {
       .gid_index = unless_auto<uint8_t>(raw.gid_index, 255, "GID_INDEX"),
       .traffic_class = unless_auto<uint8_t>(raw.traffic_class, 255, "TRAFFIC_CLASS"),
-      .pkey = unless_auto<uint16_t>(raw.pkey == UCS_HEXUNITS_AUTO ? UCS_ULUNITS_AUTO : raw.pkey,
-                                    0x7fff, "PKEY"),
+      .pkey = partition(raw.pkey),
       .service_level = unless_auto<uint8_t>(raw.service_level, 15, "SL").value_or(0),
       .hop_limit = number<uint8_t>(raw.hop_limit, 255, "HOP_LIMIT"),
       .max_mtu = static_cast<uint8_t>(raw.path_mtu != 0 ? raw.path_mtu : unsigned{IBV_MTU_4096}),
@@ -121,6 +131,15 @@ ucs_config_field_t settings_table[] = {
     {},
 };
 
+// The parser does not tell which name a value came by.
+std::string names_of(const std::string& setting) {
+  std::string names = "UCX_REBOUND_" + setting;
+  const bool in_ib = lists(ib_table, setting);
+  if (!in_ib && !lists(rc_table, setting)) return names;
+  names += " (or UCX_RC_VERBS_" + setting + ", UCX_RC_" + setting;
+  return names + (in_ib ? ", UCX_IB_" + setting : "") + ")";
+}
+
 Settings::Settings(const RawSettings& raw)
     : recovery_timeout(duration(raw.recovery_timeout, "RECOVERY_TIMEOUT")),
       device_wait(raw.device_wait == 0 ? transport::Duration{}
@@ -150,7 +169,7 @@ std::vector<std::string> named_ports() {
   static ucs_config_field_t table[] = {{"NET_DEVICES", "all", "", 0, UCS_CONFIG_TYPE_ALLOW_LIST},
                                        {}};
   ucs_config_allow_list_t list{};
-  if (ucs_config_parser_fill_opts(&list, table, UCS_DEFAULT_ENV_PREFIX, nullptr, 0) != UCS_OK) {
+  if (abi::read_settings(&list, table) != UCS_OK) {
     throw Error(UCS_ERR_INVALID_PARAM, "UCX_NET_DEVICES cannot be read");
   }
   const std::unique_ptr<void, void (*)(void*)> owner(

@@ -23,8 +23,9 @@ struct RawSettings {
   unsigned long gid_index;
   unsigned long service_level;
   unsigned long traffic_class;
-  unsigned hop_limit;
   unsigned pkey;
+  unsigned pkey_overrun;  // UCX's parser stores "auto" in eight bytes, and a number in four.
+  unsigned hop_limit;
   unsigned path_mtu;
   double ack_timeout;
   unsigned retry_count;
@@ -48,6 +49,9 @@ struct Settings {
   std::string counters_dir;
   transport::Path path;
 };
+
+// For messages: every variable that gives this setting, such as "SL".
+std::string names_of(const std::string& setting);
 
 // The RDMA ports that UCX_NET_DEVICES names. Empty if it names none, or only excludes.
 std::vector<std::string> named_ports();

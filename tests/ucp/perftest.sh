@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Runs lists of ucx_perftest cases. A list has the form of its batch files: on each line a name,
+# and then options.
+# shellcheck source=scripts/lib/jobs.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/jobs.sh"
+
+[[ -z ${UCX_PREFIX-} ]] || PATH=$UCX_PREFIX/bin:$PATH
+pair=$root/tests/ucp/perftest-pair
+
+uct_layouts=('-D short -s 8' '-D shortiov -s 8,8' '-D bcopy -s 2000' '-D zcopy -s 4000'
+  '-D zcopy -s 200000' '-D zcopy -s 1000,1000')
+ucp_layouts=('-s 4' '-s 8' '-s 4000' '-s 200000' '-D iov,iov -s 16,4000,60000')
+ucp_modes=('-e -s 8' '-e -s 200000' '-M multi -s 8' '-T 2 -s 8')
+
+# list_candidates: every test that ucx_perftest names, in every layout and mode.
+list_candidates() {
+  local test api options variants
+  { ucx_perftest -h || true; } | awk '$2 == "-" && $3 ~ /^UC[PT]$/ { print $1, $3 }' |
+    while read -r test api; do
+      variants=("${ucp_layouts[@]}" "${ucp_modes[@]}")
+      [[ $api == UCP ]] || variants=("${uct_layouts[@]}")
+      for options in "${variants[@]}"; do
+        # These two layouts are for messages. Other tests do not refuse them, but spin for ever.
+        [[ $options != *shortiov* && $options != *iov,iov* || $test =~ am_|tag_ ]] || continue
+        echo "$api.$test${options//[ ,]/_} -t $test $options"
+      done
+    done
+}
+
+# finished LIST: the cases of the list for which the last run printed a result.
+finished() {
+  awk 'FILENAME == ARGV[1] { if (split($0, row, ",") > 3) seen[row[1]]; next } $1 in seen' results "$1"
+}
+
+# stock_cases: the candidates that stock rc_verbs runs on the emulator.
+stock_cases() {
+  list_candidates >candidates
+  UCX_TLS=rc_verbs,ud_verbs,self UCX_RC_VERBS_TX_MIN_INLINE=32 expect_status 0 bounded "${LIMIT:-240}" \
+    hns-emu -- "$pair" candidates rc_verbs hns_0:1 2 >&2
+  finished candidates >stock
+  # The filter must not pass for want of cases.
+  sed 's/-.*//' candidates | sort -u | while read -r test; do
+    expect_text stock "$test-"
+  done
+  cat stock
+}
+
+# expect_finished LIST DEVICE: Rebound ran every case, and UCP emulated nothing.
+expect_finished() {
+  finished "$1" | diff "$1" - || fail "those cases did not finish:"$'\n'"$(grep -h ERROR ./*.log)"
+  if grep -E 'ERROR|(rma|amo)_am\(' ./*.log; then fail "UCX logged an error, or emulated"; fi
+  if grep -q '^UCP' "$1"; then expect_text client.log "(rebound/$2)"; fi
+  expect_json report.json '.processes == 2 and .failed_endpoints == 0'
+}
+
+# sleeping_cases LIST: its UCP cases again, waiting for events. Stock cannot vouch for these, as it
+# misses wake-ups. ucp_put_lat would need one for a peer's put, which UCP does not promise.
+sleeping_cases() {
+  awk '$1 ~ /^UCP[^-]*-s_(8|200000)$/ && !/ucp_put_lat/ { $1 = $1 "_sleep"; print $0, "-E sleep" }' "$1"
+}

@@ -1,6 +1,17 @@
 find_package(PkgConfig REQUIRED)
 list(PREPEND CMAKE_PREFIX_PATH ${UCX_PREFIX})
+set(wanted "${UCX_PREFIX}")
+# This sets UCX_PREFIX to what it finds, and a build folder keeps its first answer.
 pkg_check_modules(UCX REQUIRED IMPORTED_TARGET GLOBAL ucx)
+if(wanted)
+  file(REAL_PATH ${wanted} wanted)
+  file(REAL_PATH ${UCX_LIBDIR} found)
+  cmake_path(IS_PREFIX wanted ${found} inside)
+  if(NOT inside)
+    message(FATAL_ERROR "UCX_PREFIX is ${wanted}, but the UCX found is in ${found}. Either the "
+      "prefix has no ucx.pc of its own, or this build folder is for another UCX.")
+  endif()
+endif()
 pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs)
 
 # One library for each layer, so that a layer can be linked, and tested, without those above it.
@@ -27,6 +38,11 @@ add_library(rebound_ucx OBJECT
   ucx/abi/abi.cpp ucx/abi/cache.cpp ucx/abi/mismatch.cpp ucx/boundary.cpp ucx/discovery.cpp
   ucx/endpoint.cpp ucx/iface.cpp ucx/iface_ops.cpp ucx/md.cpp ucx/module.cpp ucx/settings.cpp)
 target_link_libraries(rebound_ucx PUBLIC rebound_recovery)
+# UCX and the background thread hold pointers into the module until the process ends. Functions are
+# bound lazily, so that a UCX which lacks one is refused by its version.
+set(module_options LINKER:-z,nodelete LINKER:-z,lazy
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ucx/exports.map)
+target_link_options(rebound_ucx INTERFACE ${module_options})
 
 # Of UCX's libraries it names only libucp, which brings the rest. Otherwise a preloaded module would
 # put its own libuct under a program's libucp from another prefix.
@@ -34,10 +50,7 @@ add_library(uct_rebound SHARED $<TARGET_OBJECTS:rebound_ucx> $<TARGET_OBJECTS:re
 set(libucp ${UCX_LINK_LIBRARIES})
 list(FILTER libucp INCLUDE REGEX "/libucp[^/]*$")
 target_link_libraries(uct_rebound PRIVATE rebound_transport ${libucp} Threads::Threads ${CMAKE_DL_LIBS})
-# UCX and the background thread hold pointers into the module until the process ends. Functions are
-# bound lazily, so that a UCX which lacks one is refused by its version.
-target_link_options(uct_rebound PRIVATE LINKER:-z,nodelete LINKER:-z,lazy
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ucx/exports.map)
+target_link_options(uct_rebound PRIVATE ${module_options})
 set_target_properties(uct_rebound PROPERTIES SOVERSION 0)
 
 add_subdirectory(preload)

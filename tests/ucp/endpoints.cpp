@@ -214,17 +214,19 @@ uint64_t open_and_close(const Node& node, const std::string& key, bool force) {
   Requests operations;
   Requests closes;
   for (size_t i = 0; i < kBatch; ++i) {
-    const Remote& remote =
-        remotes.emplace_back(endpoints.emplace_back(node.worker, node.addresses[0],
-                                                    force ? Errors::kHandled : Errors::kFatal),
-                             key);
-    operations.push_back(remote.atomic(UCP_ATOMIC_OP_ADD, 0, one));
-    operations.push_back(i % 2 == 0 ? remote.put(kLength, pattern(0, kLength))
-                                    : remote.get(2 * kLength, sink));
+    endpoints.emplace_back(node.worker, node.addresses[0],
+                           force ? Errors::kHandled : Errors::kFatal);
+    operations.push_back(remotes.emplace_back(endpoints.back(), key).get(2 * kLength, sink));
   }
-  // Letting one endpoint finish gets the others under way.
-  node.worker.finish(endpoints[0].flush());
+  node.worker.finish(operations);
   endpoints[0].require_native();
+  for (const Remote& remote : remotes) {
+    // With errors handled, newer UCP has no protocol for atomics on any transport.
+    if (!force) operations.push_back(remote.atomic(UCP_ATOMIC_OP_ADD, 0, one));
+    operations.push_back(remote.put(kLength, pattern(0, kLength)));
+    operations.push_back(remote.get(2 * kLength, sink));
+  }
+  require(operations.back().status() == UCS_INPROGRESS, "nothing is in flight");
   for (Endpoint& endpoint : endpoints) closes.push_back(endpoint.close(force));
   for (const Request& operation : operations) {
     const ucs_status_t status = node.worker.outcome(operation);
@@ -266,15 +268,9 @@ void churn(const Goal& goal) {
         peak.resident, last.resident);
     // A handshake under way holds a socket at each end. Pools grow in steps.
     require(last.descriptors <= peak.descriptors + 2, "descriptors leak");
-    // With errors handled, UCP itself keeps an endpoint at the target for each of the initiator's.
-    if (!Force || team.rank() == 1) {
-      require(last.heap <= peak.heap + 256 * 1024, "the heap grows");
-      require(last.resident <= peak.resident + 8 * 1024 * 1024, "resident memory grows");
-    }
-    if (team.rank() != 0) return;
-    const uint64_t adds = memory.word<uint64_t>(0);
-    require(Force ? adds > 0 && adds <= opened->load() : adds == opened->load(),
-            std::to_string(adds) + " adds came from " + std::to_string(opened->load()));
+    require(last.heap <= peak.heap + 256 * 1024, "the heap grows");
+    require(last.resident <= peak.resident + 8 * 1024 * 1024, "resident memory grows");
+    if (!Force && team.rank() == 0) require_equal(memory.word<uint64_t>(0), opened->load(), "adds");
   });
 }
 

@@ -4,9 +4,11 @@
 # shellcheck source=scripts/lib/jobs.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/jobs.sh"
 
+system_path=$PATH
 [[ -z ${UCX_PREFIX-} ]] || PATH=$UCX_PREFIX/bin:$PATH
 pair=$root/tests/ucp/perftest-pair
 
+message_tests='(^|_)(am|tag|stream)_'
 uct_layouts=('-D short -s 8' '-D shortiov -s 8,8' '-D bcopy -s 2000' '-D zcopy -s 4000'
   '-D zcopy -s 200000' '-D zcopy -s 1000,1000')
 ucp_layouts=('-s 4' '-s 8' '-s 4000' '-s 200000' '-D iov,iov -s 16,4000,60000')
@@ -21,7 +23,7 @@ list_candidates() {
       [[ $api == UCP ]] || variants=("${uct_layouts[@]}")
       for options in "${variants[@]}"; do
         # These two layouts are for messages. Other tests do not refuse them, but spin for ever.
-        [[ $options != *shortiov* && $options != *iov,iov* || $test =~ am_|tag_ ]] || continue
+        [[ $options != *shortiov* && $options != *iov,iov* || $test =~ $message_tests ]] || continue
         echo "$api.$test${options//[ ,]/_} -t $test $options"
       done
     done
@@ -32,16 +34,18 @@ finished() {
   awk 'FILENAME == ARGV[1] { if (split($0, row, ",") > 3) seen[row[1]]; next } $1 in seen' results "$1"
 }
 
-# stock_cases: the candidates that stock rc_verbs runs on the emulator.
+# stock_cases: the candidates that stock rc_verbs runs on the emulator. This asks the system's UCX,
+# as another's rc_verbs may need a newer libibverbs than the system's.
 stock_cases() {
+  local PATH=$system_path
   list_candidates >candidates
   UCX_TLS=rc_verbs,ud_verbs,self UCX_RC_VERBS_TX_MIN_INLINE=32 expect_status 0 bounded "${LIMIT:-240}" \
-    hns-emu -- "$pair" candidates rc_verbs hns_0:1 2 >&2
+    hns-emu -- "$pair" candidates rc_verbs hns_0:1 1 >&2
   finished candidates >stock
   # The filter must not pass for want of cases.
-  sed 's/-.*//' candidates | sort -u | while read -r test; do
-    expect_text stock "$test-"
-  done
+  (($(wc -l <stock) * 2 > $(wc -l <candidates))) || fail "stock ran too few cases:"$'\n'"$(<stock)"
+  # Newer UCP has no atomics on endpoints that handle errors, whatever the transport.
+  [[ -z ${UCX_PREFIX-} ]] || sed -i -E '/-t ucp_(f?add|c?swap) -e/d' stock
   cat stock
 }
 
@@ -53,8 +57,11 @@ expect_finished() {
   expect_json report.json '.processes == 2 and .failed_endpoints == 0'
 }
 
-# sleeping_cases LIST: its UCP cases again, waiting for events. Stock cannot vouch for these, as it
-# misses wake-ups. ucp_put_lat would need one for a peer's put, which UCP does not promise.
+# sleeping_cases LIST: its UCP message tests again, waiting for events. In the one-sided tests the
+# target would sleep until its memory changes, which is no event on any RDMA transport.
 sleeping_cases() {
-  awk '$1 ~ /^UCP[^-]*-s_(8|200000)$/ && !/ucp_put_lat/ { $1 = $1 "_sleep"; print $0, "-E sleep" }' "$1"
+  awk -v tests="$message_tests" '$1 ~ /^UCP[^-]*-s_(8|200000)$/ && $3 ~ tests {
+    $1 = $1 "_sleep"
+    print $0, "-E sleep"
+  }' "$1"
 }

@@ -12,6 +12,15 @@ export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo
 # A threaded BLAS would start a thread for each core in each rank.
 export OMP_NUM_THREADS=1
 
+# For env, to run a job on stock rc_verbs. libhns 44 overruns longer inline data, and the GID check
+# hangs wire-up on soft RoCE.
+# shellcheck disable=SC2034
+stock_settings=(
+  UCX_TLS="rc_verbs,ud_verbs,self" UCX_RC_VERBS_TX_MIN_INLINE=32 UCX_UD_VERBS_ETH_DGID_CHECK=n
+  OMPI_MCA_pml=ucx OMPI_MCA_osc=ucx OMPI_MCA_btl=self
+  OMPI_MCA_opal_common_ucx_tls=any OMPI_MCA_opal_common_ucx_devices=any
+)
+
 # Moves to a new, empty folder. It is removed at exit, unless the script failed.
 enter_scratch_folder() {
   scratch=$(mktemp -d)

@@ -9,7 +9,10 @@ function(add_ucp_test name label script)
   endif()
   add_test(NAME ${name} ${only} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS "${label}" TIMEOUT 900 PROCESSORS 2
-    ENVIRONMENT "BUILD_DIR=${CMAKE_BINARY_DIR};UCX_PREFIX=${UCX_PREFIX}")
+    ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR})
+  if(UCX_PREFIX AND NOT script STREQUAL scenario)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT UCX_PREFIX=${UCX_PREFIX})
+  endif()
 endfunction()
 
 # add_scenario(NAME OPERATIONS SOAK_RECOVERIES SOAK_OPERATIONS): the emulator's flavours take turns.

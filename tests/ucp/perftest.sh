@@ -6,9 +6,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/jobs.sh"
 
 system_path=$PATH
 [[ -z ${UCX_PREFIX-} ]] || PATH=$UCX_PREFIX/bin:$PATH
+export -n UCX_PREFIX # UCX warns of variables that it does not know.
 pair=$root/tests/ucp/perftest-pair
 
 message_tests='(^|_)(am|tag|stream)_'
+atomic_tests='-t ucp_(f?add|c?swap)'
 uct_layouts=('-D short -s 8' '-D shortiov -s 8,8' '-D bcopy -s 2000' '-D zcopy -s 4000'
   '-D zcopy -s 200000' '-D zcopy -s 1000,1000')
 ucp_layouts=('-s 4' '-s 8' '-s 4000' '-s 200000' '-D iov,iov -s 16,4000,60000')
@@ -45,7 +47,7 @@ stock_cases() {
   # The filter must not pass for want of cases.
   (($(wc -l <stock) * 2 > $(wc -l <candidates))) || fail "stock ran too few cases:"$'\n'"$(<stock)"
   # Newer UCP has no atomics on endpoints that handle errors, whatever the transport.
-  [[ -z ${UCX_PREFIX-} ]] || sed -i -E '/-t ucp_(f?add|c?swap) -e/d' stock
+  [[ -z ${UCX_PREFIX-} ]] || sed -i -E "/$atomic_tests -e/d" stock
   cat stock
 }
 
@@ -53,7 +55,10 @@ stock_cases() {
 expect_finished() {
   finished "$1" | diff "$1" - || fail "those cases did not finish:"$'\n'"$(grep -h ERROR ./*.log)"
   if grep -E 'ERROR|(rma|amo)_am\(' ./*.log; then fail "UCX logged an error, or emulated"; fi
-  if grep -q '^UCP' "$1"; then expect_text client.log "(rebound/$2)"; fi
+  # UCP logs no lanes for an endpoint that has only atomics, unless it emulates them.
+  if grep -E '^UCP' "$1" | grep -vE -- "$atomic_tests" >/dev/null; then
+    expect_text client.log "(rebound/$2)"
+  fi
   expect_json report.json '.processes == 2 and .failed_endpoints == 0'
 }
 

@@ -104,7 +104,9 @@ unsigned flags_of(const Params* params) {
 
 ucs_status_t add_region(uct_md_h md, void* address, size_t length, RegArgument how,
                         uct_mem_h* handle) {
-  return guarded([&] { return domain_of(md).add_region(address, length, flags_of(how), *handle); });
+  // Before 1.17, UCP's cache hands out a region whatever rights it was registered with.
+  const unsigned flags = flags_of(how) | (REBOUND_UCX < 17 ? UCT_MD_MEM_ACCESS_ALL : 0);
+  return guarded([&] { return domain_of(md).add_region(address, length, flags, *handle); });
 }
 
 ucs_status_t remove_region(uct_md_h md, const DeregParams* params) {

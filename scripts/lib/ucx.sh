@@ -18,3 +18,9 @@ ucx_prefix() {
   fi
   echo "$prefix"
 }
+
+# Lets build folders share what they compile alike: all that includes no header of UCX's.
+share_compilations() {
+  command -v ccache >/dev/null || fail "ccache is not installed"
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_NOHASHDIR=1
+}

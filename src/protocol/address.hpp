@@ -36,8 +36,7 @@ struct PortAddress {
 
   constexpr bool reaches(const PortAddress& far) const {
     if (fabric != far.fabric || alias != far.alias) return false;
-    if (fabric == Fabric::kRoceV2) return is_ipv4(gid) == is_ipv4(far.gid);
-    if (fabric == Fabric::kRoceV1) return true;
+    if (fabric != Fabric::kInfiniBand) return is_ipv4(gid) == is_ipv4(far.gid);
     for (size_t i = 0; i < 8; ++i) {
       if (gid[i] != far.gid[i]) return false;  // Another InfiniBand subnet.
     }

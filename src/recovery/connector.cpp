@@ -166,10 +166,10 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
 
   if (const auto found = peers_.find(token); found != peers_.end()) {
     Peer& peer = *found->second;
-    const std::strong_ordering order = peer.place(greeting);
-    if (order < 0) return short_answer(Greeting::Type::kFailed);
+    const Peer::Place place = peer.place(greeting);
+    if (place == Peer::Place::kOlder) return short_answer(Greeting::Type::kFailed);
     unsettled_.push_back_once(peer);
-    if (order == 0) return peer.answer(greeting, now);
+    if (place == Peer::Place::kSame) return peer.answer(greeting, now);
     if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
     peer.give_up(transport::Fault::kBroken, "the peer has given the channel up");
     return short_answer(Greeting::Type::kWait);

@@ -38,7 +38,8 @@ class Peer : public protocol::Hook<Peer> {
   Time step(Time now);
 
   // Whether a greeting is for this channel, an older one or a newer one.
-  std::strong_ordering place(const protocol::Greeting& greeting) const;
+  enum class Place : uint8_t { kOlder, kSame, kNewer };
+  Place place(const protocol::Greeting& greeting) const;
   protocol::Greeting answer(const protocol::Greeting& greeting, Time now);
 
   // For a fence over all the interface's links, in this order. No cause: it is not an outage.

@@ -43,12 +43,10 @@ Greeting Peer::greeting() const {
   return greeting;
 }
 
-std::strong_ordering Peer::place(const Greeting& greeting) const {
-  if (greeting.to_generation != 0 && greeting.to_generation != channel_->generation()) {
-    return std::strong_ordering::less;
-  }
-  return far_generation_ == 0 ? std::strong_ordering::equal
-                              : greeting.from_generation <=> far_generation_;
+Peer::Place Peer::place(const Greeting& greeting) const {
+  if (greeting.to_generation != 0 && greeting.to_generation != generation()) return Place::kOlder;
+  if (far_generation_ == 0 || greeting.from_generation == far_generation_) return Place::kSame;
+  return greeting.from_generation < far_generation_ ? Place::kOlder : Place::kNewer;
 }
 
 Greeting Peer::answer(const Greeting& greeting, Time now) {
@@ -65,7 +63,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   refusals_ = 0;
   warned_ = true;
   // A side that has no channel with this one says so without a generation.
-  const bool same = greeting.from_generation == 0 || place(greeting) == 0;
+  const bool same = greeting.from_generation == 0 || place(greeting) == Place::kSame;
   if (greeting.type == Greeting::Type::kFailed || !same) {
     return give_up(Fault::kBroken, "the peer at " + name() + " has given the channel up");
   }

@@ -11,8 +11,14 @@ rlim_t locked_memory_limit() {
   return limit.rlim_cur;
 }
 
-Pinning classify(int error) {
-  if (error == EFAULT || error == EINVAL) return Pinning::kUnmapped;
+// With fork protection, libibverbs meets a hole first, and reports it as ENOMEM.
+bool has_hole(void* address, size_t length) {
+  const size_t offset = reinterpret_cast<uintptr_t>(address) % page_size();
+  return msync(static_cast<std::byte*>(address) - offset, offset + length, MS_ASYNC) != 0;
+}
+
+Pinning classify(int error, void* address, size_t length) {
+  if (error == EFAULT || error == EINVAL || has_hole(address, length)) return Pinning::kUnmapped;
   const bool limited =
       (error == ENOMEM || error == EPERM) && locked_memory_limit() != RLIM_INFINITY;
   return limited ? Pinning::kOverLimit : Pinning::kLater;
@@ -56,7 +62,7 @@ Pinning Pins::add(Pin& pin) {
   pin.mr_.reset(ibv_reg_mr(&epoch_->pd(), pin.address_, pin.length_, access));
   if (!pin.mr_) {
     const int error = errno;
-    return epoch_->probe() ? Pinning::kLater : classify(error);
+    return epoch_->probe() ? Pinning::kLater : classify(error, pin.address_, pin.length_);
   }
   registered_.push_back(pin);
   pin.lkey_ = pin.mr_->lkey;

@@ -78,8 +78,8 @@ TEST(Reach, RoceWithinOneVersionAndFamily) {
   for (const Fabric fabric : {Fabric::kRoceV1, Fabric::kRoceV2}) {
     EXPECT_TRUE(ipv4(fabric, 1).reaches(ipv4(fabric, 2)));
     EXPECT_TRUE(ipv6(fabric, 1).reaches(ipv6(fabric, 2)));
+    EXPECT_FALSE(ipv4(fabric, 1).reaches(ipv6(fabric, 2)));
   }
-  EXPECT_FALSE(ipv4(Fabric::kRoceV2, 1).reaches(ipv6(Fabric::kRoceV2, 2)));
   EXPECT_FALSE(ipv4(Fabric::kRoceV2, 1).reaches(ipv4(Fabric::kRoceV1, 2)));
 }
 

@@ -1,0 +1,145 @@
+// Recovery's decisions, stepped by hand on a clock of the test's own.
+#include <gtest/gtest.h>
+
+#include "recovery/device_recovery.hpp"
+#include "recovery/links.hpp"
+#include "transport/pacer.hpp"
+
+namespace rebound::recovery {
+namespace {
+
+class Recovery : public testing::Test, public Nic {
+ protected:
+  const char* reset_cause() override { return cause; }
+  void stop(const char*, Time) override { steps += "stop "; }
+  bool disassociated() override { return gone; }
+  void tear_down() override { steps += "tear_down "; }
+  void reopen() override {
+    ++attempts;
+    if (!back) throw std::runtime_error("not listed");
+    steps += "reopen ";
+    cause = nullptr;
+    gone = false;
+  }
+
+  // Steps only when asked to, as the background thread does.
+  void run_for(Duration time) {
+    const Time end = now + time;
+    for (Time next = now; next <= end; next = recovery.step(now = next)) {
+    }
+    now = end;
+  }
+
+  const char* cause = nullptr;
+  bool gone = false;
+  bool back = false;
+  int attempts = 0;
+  std::string steps;
+  Time now;
+  DeviceRecovery recovery{*this, 300s, DeviceRecovery::State::kRunning};
+};
+
+TEST_F(Recovery, AHealthyDeviceNeedsNoTimer) {
+  EXPECT_EQ(recovery.step(now), kNever);
+  EXPECT_EQ(steps, "");
+}
+
+TEST_F(Recovery, NothingIsTornDownBeforeTheKernelLetsGo) {
+  cause = "DEVICE_FATAL";
+  back = true;
+  run_for(210s);
+  EXPECT_EQ(steps, "stop ");
+  gone = true;
+  run_for(0s);
+  EXPECT_EQ(steps, "stop tear_down reopen ");
+  EXPECT_EQ(recovery.obstacle(), "");
+}
+
+TEST_F(Recovery, AStuckDeviceIsClosedAtTheTimeoutAndStillLookedFor) {
+  cause = "the reset page changed";
+  run_for(299s);
+  EXPECT_EQ(steps, "stop ");
+  run_for(2s);
+  EXPECT_EQ(steps, "stop tear_down ");
+  EXPECT_EQ(recovery.obstacle(), "the reset never finished (the reset page changed)");
+  back = true;
+  run_for(1s);
+  EXPECT_EQ(recovery.state(), DeviceRecovery::State::kRunning);
+}
+
+TEST_F(Recovery, ReopeningBacksOffAndSurvivesASecondReset) {
+  for (int reset = 0; reset < 2; ++reset) {
+    cause = "DEVICE_FATAL";
+    gone = true;
+    back = false;
+    attempts = 0;
+    run_for(60s);
+    EXPECT_LT(attempts, 500);
+    EXPECT_EQ(recovery.obstacle(), "the device has not come back (not listed)");
+    back = true;
+    run_for(250ms);
+  }
+  EXPECT_EQ(steps, "stop tear_down reopen stop tear_down reopen ");
+}
+
+TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {
+  const transport::Signal alarm;
+  transport::Device device(transport::describe(*transport::list_devices()[0], {}), alarm);
+  device.open();
+  transport::Interface interface(device, device.info().ports[0], {}, 10s);
+  Links links(interface, true);
+  links.build(*device.epoch());
+  const std::array<char, 3> peers{};
+  const Links::LinkPtr first = links.create(&peers[0]);
+  const uint32_t next = first->end().qp + 1;
+  links.reserve(next, &peers[1]);
+  const Links::LinkPtr other = links.create(&peers[2]);
+  const Links::LinkPtr owners = links.create(&peers[1]);
+  EXPECT_EQ(other->end().qp, next + 1);
+  EXPECT_EQ(owners->end().qp, next);
+}
+
+struct TestClock {
+  static Time now() { return time; }
+  static inline Time time;
+};
+
+class Pacing : public testing::Test {
+ protected:
+  // Sends a message after `gap`. Returns whether it was packed; one alone takes 100 ns to post.
+  bool send(Duration gap) {
+    TestClock::time += gap;
+    if (pacer.should_pack(polls)) return true;
+    TestClock::time += 100ns;
+    pacer.sent_alone();
+    return false;
+  }
+  int sent_alone_in_a_burst() {
+    ++polls;
+    int count = 0;
+    while (!send(20ns)) ++count;
+    return count;
+  }
+
+  transport::Pacer<TestClock> pacer;
+  uint64_t polls = 0;
+};
+
+TEST_F(Pacing, PingPongAndSpacedMessagesGoAtOnce) {
+  for (int i = 0; i < 100; ++i, ++polls) ASSERT_FALSE(send(20ns));
+  for (int i = 0; i < 100; ++i) ASSERT_FALSE(send(5us));
+}
+
+TEST_F(Pacing, ABurstIsPackedUnlessTheProgramLeftOneWaiting) {
+  EXPECT_EQ(sent_alone_in_a_burst(), 2);
+  pacer.sent_packed(false);
+  EXPECT_EQ(sent_alone_in_a_burst(), 2);
+  TestClock::time += 1ms;
+  pacer.sent_packed(false);
+  EXPECT_GT(sent_alone_in_a_burst(), 200);
+  for (int i = 0; i < 256; ++i) sent_alone_in_a_burst();
+  EXPECT_EQ(sent_alone_in_a_burst(), 2);
+}
+
+}  // namespace
+}  // namespace rebound::recovery

@@ -1,0 +1,210 @@
+#include "node.hpp"
+
+#include <ucs/debug/log_def.h>
+
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <stdexcept>
+#include <thread>
+
+namespace uct_test {
+namespace {
+
+ucs_log_func_rc_t watch_log(const char*, unsigned, const char*, ucs_log_level_t level,
+                            const ucs_log_component_config_t*, const char* format, va_list list) {
+  std::array<char, 512> text;
+  va_list copy;
+  va_copy(copy, list);
+  std::vsnprintf(text.data(), text.size(), format, copy);
+  va_end(copy);
+  if (std::strstr(text.data(), " paused: ")) {
+    ++outages().paused;
+    outages().by_access_error += std::strstr(text.data(), "access") != nullptr;
+  } else if (const char* replayed = std::strstr(text.data(), " ms, ")) {
+    outages().replayed += std::strtol(replayed + 5, nullptr, 10);
+    ++outages().resumed;
+  } else {
+    outages().firewall_warnings += std::strstr(text.data(), "firewall") != nullptr;
+    outages().errors += level <= UCS_LOG_LEVEL_ERROR;
+    return UCS_LOG_FUNC_RC_CONTINUE;
+  }
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+uct_component_h find_rebound() {
+  ucs_log_push_handler(watch_log);
+  uct_component_h* list = nullptr;
+  unsigned count = 0;
+  check(uct_query_components(&list, &count));
+  const Owned<uct_component_h*> owner(list, uct_release_component_list);
+  for (unsigned i = 0; i < count; ++i) {
+    uct_component_attr_t attributes{.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
+    check(uct_component_query(list[i], &attributes));
+    if (std::strcmp(attributes.name, "rebound") == 0) return list[i];
+  }
+  throw std::runtime_error("Rebound is not loaded");
+}
+
+// Calls create(&handle), and owns the result.
+template <class Handle, class Create, class Destroy>
+Owned<Handle> make(Create create, Destroy destroy) {
+  Handle handle{};
+  check(create(&handle));
+  return {handle, destroy};
+}
+
+}  // namespace
+
+void check(ucs_status_t status) {
+  if (status != UCS_OK) throw std::runtime_error(ucs_status_string(status));
+}
+
+long count_entries(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+Outages& outages() {
+  static Outages seen;
+  return seen;
+}
+
+Node::Node(const Options& options) {
+  static uct_component_h rebound = find_rebound();
+  component_ = rebound;
+  const auto md_config = make<uct_md_config_t*>(
+      [](auto* out) { return uct_md_config_read(rebound, nullptr, nullptr, out); },
+      uct_config_release);
+  md_ = make<uct_md_h>(
+      [&](auto* out) { return uct_md_open(rebound, "hns_0", md_config.get(), out); }, uct_md_close);
+  async_ = make<ucs_async_context_t*>(
+      [](auto* out) { return ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, out); },
+      ucs_async_context_destroy);
+  worker_ = make<uct_worker_h>(
+      [&](auto* out) { return uct_worker_create(async_.get(), UCS_THREAD_MODE_SINGLE, out); },
+      uct_worker_destroy);
+
+  uct_iface_params_t params{};
+  params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
+                      UCT_IFACE_PARAM_FIELD_RX_HEADROOM | UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT |
+                      UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
+  if (options.handles_errors) params.field_mask |= UCT_IFACE_PARAM_FIELD_ERR_HANDLER;
+  params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
+  params.mode.device = {"rebound", "hns_0:1"};
+  params.rx_headroom = kHeadroom;
+  params.am_alignment = options.alignment;
+  params.err_handler_arg = this;
+  params.err_handler = [](void* self, uct_ep_h ep, ucs_status_t status) {
+    static_cast<Node*>(self)->failures.emplace_back(ep, status);
+    return UCS_OK;
+  };
+  const auto config = make<uct_iface_config_t*>(
+      [&](auto* out) { return uct_md_iface_config_read(md(), "rebound", nullptr, nullptr, out); },
+      uct_config_release);
+  iface_ = make<uct_iface_h>(
+      [&](auto* out) { return uct_iface_open(md(), worker_.get(), &params, config.get(), out); },
+      uct_iface_close);
+
+  const auto receive = [](void* self, void* data, size_t length, unsigned flags) {
+    auto* node = static_cast<Node*>(self);
+    auto* bytes = static_cast<uint8_t*>(data);
+    if (node->on_message) return node->on_message(bytes, length, flags);
+    node->messages.emplace_back(bytes, bytes + length);
+    return UCS_OK;
+  };
+  check(uct_iface_set_am_handler(iface(), 0, receive, this, 0));
+  uct_iface_progress_enable(iface(), UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+}
+
+Address Node::address() const {
+  Address own{};
+  check(uct_iface_get_device_address(iface(), reinterpret_cast<uct_device_addr_t*>(&own.device)));
+  check(uct_iface_get_address(iface(), reinterpret_cast<uct_iface_addr_t*>(&own.iface)));
+  return own;
+}
+
+Endpoint Node::connect(const Address& far) const {
+  uct_ep_params_t params{};
+  params.field_mask =
+      UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+  params.iface = iface();
+  params.dev_addr = reinterpret_cast<const uct_device_addr_t*>(&far.device);
+  params.iface_addr = reinterpret_cast<const uct_iface_addr_t*>(&far.iface);
+  return make<uct_ep_h>([&](auto* out) { return uct_ep_create(&params, out); }, uct_ep_destroy);
+}
+
+Memory::Memory(const Node& node, size_t length, uint8_t fill)
+    : storage_(length, fill), data_(storage_.data()), length_(length) {
+  register_with(node);
+}
+
+Memory::Memory(const Node& node, void* data, size_t length)
+    : data_(static_cast<uint8_t*>(data)), length_(length) {
+  register_with(node);
+}
+
+void Memory::register_with(const Node& node) {
+  handle_ = make<uct_mem_h>(
+      [&](auto* out) {
+        return uct_md_mem_reg(node.md(), data_, length_, UCT_MD_MEM_ACCESS_ALL, out);
+      },
+      [md = node.md()](uct_mem_h handle) { uct_md_mem_dereg(md, handle); });
+  std::array<char, 255> packed;
+  check(uct_md_mkey_pack(node.md(), handle_.get(), packed.data()));
+  auto bundle = std::make_unique<uct_rkey_bundle_t>();
+  check(uct_rkey_unpack(node.component(), packed.data(), bundle.get()));
+  key_ = {bundle.release(), [component = node.component()](uct_rkey_bundle_t* unpacked) {
+            uct_rkey_release(component, unpacked);
+            delete unpacked;
+          }};
+}
+
+void progress_until(const Nodes& nodes, const std::function<bool()>& done) {
+  const auto deadline = std::chrono::steady_clock::now() + 2min;
+  while (!done()) {
+    unsigned count = 0;
+    for (const Node* node : nodes) count += node->progress();
+    if (count != 0) continue;
+    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("it hangs");
+    std::this_thread::yield();
+  }
+}
+
+void submit(const Nodes& nodes, const std::function<ssize_t()>& start) {
+  ssize_t result = 0;
+  progress_until(nodes, [&] { return (result = start()) != UCS_ERR_NO_RESOURCE; });
+  if (result < 0) check(static_cast<ucs_status_t>(result));
+}
+
+ssize_t try_send(uct_ep_h ep, const Bytes& message) {
+  const auto pack = [](void* to, void* from) {
+    const Bytes& bytes = *static_cast<const Bytes*>(from);
+    std::copy(bytes.begin(), bytes.end(), static_cast<uint8_t*>(to));
+    return bytes.size();
+  };
+  return uct_ep_am_bcopy(ep, 0, pack, const_cast<Bytes*>(&message), 0);
+}
+
+void send(const Nodes& nodes, uct_ep_h ep, const Bytes& message) {
+  submit(nodes, [&] { return try_send(ep, message); });
+}
+
+ucs_status_t flush(const Nodes& nodes, uct_ep_h ep, unsigned flags) {
+  Completion completion;
+  ucs_status_t status = UCS_OK;
+  progress_until(nodes, [&] {
+    return (status = uct_ep_flush(ep, flags, &completion)) != UCS_ERR_NO_RESOURCE;
+  });
+  if (status != UCS_INPROGRESS) return status;
+  progress_until(nodes, [&] { return completion.done(); });
+  return completion.status;
+}
+
+void chatter_until(const Nodes& nodes, uct_ep_h ep, const std::function<bool()>& done) {
+  progress_until(nodes, [&] {
+    uct_ep_check(ep, 0, nullptr);
+    return done();
+  });
+}
+
+}  // namespace uct_test

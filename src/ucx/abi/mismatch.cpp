@@ -178,7 +178,7 @@ void check_iface(uct_md_h md) {
 #if REBOUND_UCX >= 15
   matches = matches && !is(ops.reaches, failing_stub);
 #endif
-#if REBOUND_UCX >= 17
+#if REBOUND_UCX >= 18
   matches = matches && is(ops.is_connected, base_is_connected);
 #endif
   expect(matches, "uct_iface_internal_ops");

@@ -41,8 +41,8 @@ finished() {
 stock_cases() {
   local PATH=$system_path
   list_candidates >candidates
-  UCX_TLS=rc_verbs,ud_verbs,self UCX_RC_VERBS_TX_MIN_INLINE=32 expect_status 0 bounded "${LIMIT:-240}" \
-    hns-emu -- "$pair" candidates rc_verbs hns_0:1 1 >&2
+  expect_status 0 bounded "${LIMIT:-240}" \
+    env "${stock_settings[@]}" hns-emu -- "$pair" candidates rc_verbs hns_0:1 1 >&2
   finished candidates >stock
   # The filter must not pass for want of cases.
   (($(wc -l <stock) * 2 > $(wc -l <candidates))) || fail "stock ran too few cases:"$'\n'"$(<stock)"

@@ -39,7 +39,10 @@ ucs_log_func_rc_t watch_log(const char*, unsigned, const char*, ucs_log_level_t,
   std::vsnprintf(text.data(), text.size(), format, arguments);
   const std::string_view line = text.data();
   if (!line.starts_with("rebound: ")) return UCS_LOG_FUNC_RC_CONTINUE;
-  if (line.find(" paused: ") != line.npos) in_outage = true;
+  // One reset can cost a second link, when the peer is slower to recover. That is no new outage.
+  if (line.find(" paused: ") != line.npos && !line.ends_with("the peer lost the link")) {
+    in_outage = true;
+  }
   if (line.find(" resumed after ") != line.npos && in_outage.exchange(false)) {
     if (line.find(", 0 operations") == line.npos) ++own_board->replaying_recoveries;
     ++resumptions;

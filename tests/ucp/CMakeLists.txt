@@ -35,7 +35,7 @@ add_scenario(flag 0 50 0)
 add_scenario(last_byte 0 50 0)
 add_scenario(forced_close 20 20 200)
 add_scenario(churn 4000 15 20000)
-add_scenario(churn_forced 4000 15 20000)
+add_scenario(churn_forced 4000 8 20000)
 foreach(name opcodes late_memory both_away killed_peers rendezvous client_server wakeup stream
     threads contexts self shared_memory)
   add_scenario(${name} 0 20 0)

@@ -12,33 +12,6 @@
 namespace rebound::cli {
 namespace {
 
-std::map<std::string, std::string> required_settings(bool nic_only) {
-  const std::string transports = nic_only ? "rebound,self" : "rebound,sm,self";
-  std::map<std::string, std::string> settings = {
-      {"UCX_TLS", transports},
-      // UCP opens every memory domain, and the stock IB one does not survive a reset.
-      {"UCX_MODULES", "^ib,rdmacm"},
-      {"OMPI_MCA_pml", "ucx"},
-      {"OMPI_MCA_osc", "ucx,sm"},  // Shared windows need sm.
-      {"OMPI_MCA_btl", "self"},
-      {"OMPI_MCA_coll_hcoll_enable", "0"},  // HCOLL opens the NIC by itself.
-      // Open MPI declines UCX over transports and devices that it has not heard of.
-      {"OMPI_MCA_opal_common_ucx_tls", "any"},
-      {"OMPI_MCA_opal_common_ucx_devices", "any"},
-      // With these memory hooks beside UCX's own, OpenSHMEM crashes at exit.
-      {"OMPI_MCA_memory", "^patcher"},
-  };
-  if (nic_only) {
-    settings["OMPI_MCA_coll_sm_priority"] = "-1";
-    settings["MPIR_CVAR_NOLOCAL"] = "1";
-  }
-  // UCX prefers a library's own spelling, such as Open MPI's MPI_UCX_TLS, to the plain one.
-  for (const auto& [name, value] : all_variables()) {
-    if (name.ends_with("_UCX_TLS")) settings[name] = transports;
-  }
-  return settings;
-}
-
 // Ours goes last, because sanitizers insist on being first.
 void add_preload(const std::string& library) {
   const std::string present = variable("LD_PRELOAD");
@@ -75,6 +48,36 @@ std::vector<std::string> split(std::string_view list, std::string_view separator
     start = end + 1;
   }
   return items;
+}
+
+std::map<std::string, std::string> required_settings(bool nic_only) {
+  const std::string transports = nic_only ? "rebound,self" : "rebound,sm,self";
+  std::map<std::string, std::string> settings = {
+      {"UCX_TLS", transports},
+      // UCP opens every memory domain, and the stock IB one does not survive a reset.
+      {"UCX_MODULES", "^ib,rdmacm"},
+      {"OMPI_MCA_pml", "ucx"},
+      {"OMPI_MCA_osc", "ucx,sm"},  // Shared windows need sm.
+      {"OMPI_MCA_btl", "self"},
+      {"OMPI_MCA_coll_hcoll_enable", "0"},  // HCOLL opens the NIC by itself.
+      // Open MPI declines UCX over transports and devices that it has not heard of.
+      {"OMPI_MCA_opal_common_ucx_tls", "any"},
+      {"OMPI_MCA_opal_common_ucx_devices", "any"},
+      // With these memory hooks beside UCX's own, OpenSHMEM crashes at exit.
+      {"OMPI_MCA_memory", "^patcher"},
+      {"MPIR_CVAR_CH4_NETMOD", "ucx"},  // MPICH may have libfabric too.
+  };
+  if (nic_only) {
+    settings["OMPI_MCA_coll_sm_priority"] = "-1";
+    // Above sm, which would otherwise take MPI_Win_allocate's windows as well as the shared ones.
+    settings["OMPI_MCA_osc_ucx_priority"] = "101";
+    settings["MPIR_CVAR_NOLOCAL"] = "1";
+  }
+  // UCX prefers a library's own spelling, such as Open MPI's MPI_UCX_TLS, to the plain one.
+  for (const auto& [name, value] : all_variables()) {
+    if (name.ends_with("_UCX_TLS")) settings[name] = transports;
+  }
+  return settings;
 }
 
 std::vector<std::string> protect_environment(bool nic_only) {

@@ -19,6 +19,9 @@ std::map<std::string, std::string> all_variables();
 // The items of a list such as PATH, without the empty ones.
 std::vector<std::string> split(std::string_view list, std::string_view separators);
 
+// The variables, LD_PRELOAD aside, whose values a job may not choose.
+std::map<std::string, std::string> required_settings(bool nic_only);
+
 // Preloads Rebound, and leaves UCX and MPI no other way onto the network. Returns a notice for
 // each of the user's settings that had to be replaced.
 std::vector<std::string> protect_environment(bool nic_only);

@@ -10,9 +10,9 @@
 namespace rebound::cli {
 namespace {
 
-// LD_PRELOAD splits at spaces and colons, mpirun hands the agent's path to a remote shell between
-// double quotes, and env takes a word with '=' for a variable. None of them has an escape.
-constexpr char kUnsafeCharacters[] = " \t\n:=\"$`\\";
+// LD_PRELOAD splits at spaces and colons, the agent's path reaches a remote shell between both
+// kinds of quotes, and Hydra takes '#' for a comment and '=' for a separator. None has an escape.
+constexpr char kUnsafeCharacters[] = " \t\n:=#'\"$`\\";
 
 std::string installed(const char* relative_path) {
   const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
@@ -32,8 +32,9 @@ std::string preload_library() {
   return installed("lib/librebound_preload.so");
 }
 
-std::string rank_agent() {
-  return installed("libexec/rebound-rank");
+std::string rank_script() {
+  installed("libexec/rebound-rank");
+  return installed("libexec/rebound-rank.sh");
 }
 
 }  // namespace rebound::cli

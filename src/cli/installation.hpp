@@ -7,6 +7,6 @@
 namespace rebound::cli {
 
 std::string preload_library();
-std::string rank_agent();
+std::string rank_script();  // Starts rebound-rank.
 
 }  // namespace rebound::cli

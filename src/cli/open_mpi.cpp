@@ -14,7 +14,9 @@
 namespace rebound::cli {
 namespace {
 
-constexpr char kAgentVariable[] = "OMPI_MCA_orte_fork_agent";
+// For Open MPI 4 and 5.
+constexpr const char* kAgentVariables[] = {"OMPI_MCA_orte_fork_agent",
+                                           "PRTE_MCA_odls_base_exec_agent"};
 constexpr char kNicOnlyVariable[] = "OMPI_MCA_rebound_nic_only";
 
 // The user's text travels outside OMPI_MCA_*, whose values mpirun pastes into a remote command.
@@ -45,18 +47,41 @@ std::string find_program(const std::string& name) {
   return name;
 }
 
+// A command that any host can run, so that one without Rebound still says its name; mpirun 4 would
+// not, and exits with 0 if the agent itself is missing. mpirun splits this at spaces, hence the
+// tabs, and a remote shell would expand "$@", hence the script. Unlike dash, bash hands on exported
+// functions; -p and --norc keep it from reading the user's start-up files.
+std::string agent_command() {
+  std::string script = fmt::format(
+      "test -r '{0}' && . '{0}'; "
+      "uname -n | xargs -I @H echo rebound: cannot start on @H: cannot read '{0}' >&2; exit 127",
+      rank_script());
+  std::ranges::replace(script, ' ', '\t');
+  return "/usr/bin/env bash --norc -pc " + script + " rebound";
+}
+
+void refuse_other_agents(const std::vector<std::string>& command) {
+  for (const std::string& word : command) {
+    if (word == "orte_fork_agent" || word == "odls_base_exec_agent" ||
+        word.find("exec-agent") != word.npos) {
+      throw std::runtime_error(
+          fmt::format("{} would leave ranks unprotected; set {} instead", word,
+                      word == "orte_fork_agent" ? kAgentVariables[0] : kAgentVariables[1]));
+    }
+  }
+}
+
 }  // namespace
 
 void route_ranks_through_agent(const std::vector<std::string>& command, bool nic_only) {
-  if (std::ranges::count(command, "orte_fork_agent") > 0) {
-    throw std::runtime_error(fmt::format(
-        "--mca orte_fork_agent would leave ranks unprotected; set {} instead", kAgentVariable));
+  refuse_other_agents(command);
+  const std::string agent = agent_command();
+  for (const char* name : kAgentVariables) {
+    const std::string users_agent = variable(name);
+    if (!users_agent.empty() && users_agent != agent)
+      set_variable(kUsersAgentVariable, users_agent);
+    set_variable(name, agent);
   }
-  // Through env, because mpirun exits with 0 when a host lacks the agent itself.
-  const std::string agent = "/usr/bin/env " + rank_agent();
-  const std::string users_agent = variable(kAgentVariable);
-  if (!users_agent.empty() && users_agent != agent) set_variable(kUsersAgentVariable, users_agent);
-  set_variable(kAgentVariable, agent);
   set_variable(kNicOnlyVariable, nic_only ? "1" : "0");
   for (const auto& [name, value] : all_variables()) {
     if (name.starts_with("UCX_")) set_variable(std::string(kPackedPrefix) + name, value);

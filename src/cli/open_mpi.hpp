@@ -2,7 +2,7 @@
 //
 // mpirun forwards only variables named OMPI_*, and its lists of further ones conflict with, or are
 // displaced by, the user's own -x, --tune and mca_base_env_list. So it is told to start each rank
-// through a fork agent, rebound-rank, which sets up the rank's environment last of all.
+// through an agent, rebound-rank, which sets up the rank's environment last of all.
 #pragma once
 
 #include <string>

@@ -5,6 +5,7 @@
 #include "cli/child.hpp"
 #include "cli/environment.hpp"
 #include "cli/error.hpp"
+#include "cli/hydra.hpp"
 #include "cli/open_mpi.hpp"
 #include "cli/report.hpp"
 
@@ -21,6 +22,7 @@ int run(const RunOptions& options) {
     fmt::print(stderr, "rebound: {}\n", notice);
   }
   route_ranks_through_agent(options.command, options.nic_only);
+  const HydraSettings hydra(options.command, options.nic_only);
 
   int status = 0;
   try {

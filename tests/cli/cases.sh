@@ -26,5 +26,5 @@ copy_launcher() {
   local target
   mkdir "$1"
   target=$(realpath "$1")
-  env -C "$build" cp --parents bin/rebound libexec/rebound-rank lib/librebound_preload.so "$target"
+  env -C "$build" cp -r --parents bin/rebound libexec lib/librebound_preload.so "$target"
 }

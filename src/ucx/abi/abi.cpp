@@ -200,9 +200,7 @@ Component rebound_component {
   .compare_keys = compare_keys,
 #endif
   .md_settings = {"Rebound memory domain", "REBOUND_", settings_table, sizeof(RawSettings)},
-  .cm_settings = {"", "", nullptr, 0},
-  .transports = {&rebound_component.transports, &rebound_component.transports},
-  .publish_md = [](uct_md_h) {},
+  .cm_settings = {"", "", nullptr, 0}, .publish_md = [](uct_md_h) {},
 };
 
 ucs_config_field_t iface_table[] = {
@@ -220,6 +218,7 @@ Tl rebound_tl{
 }  // namespace
 
 void register_transport() {
+  ucs_list_head_init(&rebound_component.transports);
   uct_component_register(&rebound_component);
   uct_tl_register(&rebound_component, &rebound_tl);
 }

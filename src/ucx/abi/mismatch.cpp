@@ -135,7 +135,7 @@ auto own(Close close, Open open, Arguments... arguments) {
 uct_component_h self_component() {
   auto* component = ucs_container_of(uct_self_tl.link.next, Component, transports);
   Dl_info place;
-  expect(dladdr(component, &place) != 0 && std::strncmp(component->name, "self", 5) == 0,
+  expect(dladdr(component, &place) != 0 && std::strcmp(component->name, "self") == 0,
          "uct_component");
   return reinterpret_cast<uct_component_h>(component);
 }

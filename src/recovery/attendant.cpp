@@ -25,8 +25,9 @@ Time Attendant::step(Time now, transport::Epoch* epoch) {
 void Attendant::tick(Time now, transport::Epoch* epoch) {
   const bool polling = program_is_polling();
   polls_ = interface_.polls();
-  traffic_ = interface_.traffic();
-  quiet_ticks_ = std::min(quiet_ticks_ + 1, kQuietTicks);
+  const uint64_t traffic = interface_.traffic();
+  quiet_ticks_ =
+      std::exchange(traffic_, traffic) != traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   const bool quiet = quiet_ticks_ == kQuietTicks;
   next_tick_ = now + kTick;
   if (polling && !quiet) return interface_.request_tick(now);
@@ -35,7 +36,7 @@ void Attendant::tick(Time now, transport::Epoch* epoch) {
   if (quiet) interface_.doze();
   interface_.tick(now);
   interface_.serve(true);
-  const bool stuck = interface_.has_active_channels();
+  const bool stuck = interface_.needs_timer();
   lock.unlock();
   if (!quiet) return;
   next_tick_ = stuck ? now + kSlowTick : kNever;

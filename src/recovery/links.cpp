@@ -64,12 +64,13 @@ void Links::destroy(Link& link) {
     interface_.serve(false);
   }
   link.destroy();
+  const std::lock_guard lock(interface_.lock());
+  interface_.serve(false);
+  queues_->remove(link.end().qp, link);
 }
 
 void Links::release(LinkPtr link) {
   const std::lock_guard lock(interface_.lock());
-  interface_.serve(false);
-  queues_->remove(link->end().qp);
   link->drain();
   const transport::ReceiveQueue* shared = queues_->shared_receives();
   if (running_ && shared && shared->worn_out()) queues_->fail("shared receives have been lost");

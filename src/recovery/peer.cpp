@@ -42,6 +42,7 @@ void Peer::read_channel(Time now) {
   const transport::Failure failure = channel_->failure();
   const bool broken = attached_ && !channel_->has_link();
   const std::string cause = channel_->break_cause();
+  outstanding_ = !channel_->idle();
   if (channel_->confirmed()) handshake_.confirm();
   lock.unlock();
   if (failure.fault != Fault::kNone) give_up(failure.fault, failure.cause);
@@ -81,7 +82,11 @@ void Peer::break_link(const FenceWaiter& waiter, Time now) {
 void Peer::advance(Time now) {
   if (ending_) return end(now);
   if (leaving_) return dial(now);
-  if (!site_.links.running()) return;
+  if (!site_.links.running()) {
+    // There is nothing to offer, but a long outage must not hide that the peer has died.
+    if (outstanding_ && waited_ > 500ms) dial(now);
+    return;
+  }
   if (handshake_.phase() == Phase::kFence) {
     if (!fence()) return;
     handshake_.fenced();
@@ -118,17 +123,18 @@ bool Peer::fence() {
 }
 
 void Peer::destroy_link() {
-  if (link_) site_.links.destroy(*link_);
-}
-
-void Peer::release_link() {
   if (!link_) return;
   // Only a QP that was connected can have been sent to.
   if (link_->far_epoch() != 0) {
     forget_old_qp();
     old_qp_ = link_->end().qp;
-    site_.links.reserve(*old_qp_, this);
+    site_.links.reserve(link_->end().qp, this);
   }
+  site_.links.destroy(*link_);
+}
+
+void Peer::release_link() {
+  if (!link_) return;
   site_.links.release(std::move(link_));
   waiters_.clear();
   const std::lock_guard lock(site_.interface.lock());
@@ -144,9 +150,7 @@ void Peer::connect() {
   link_->connect(handshake_.far().end);
   forget_old_qp();
   const std::lock_guard lock(site_.interface.lock());
-  transport::ReceiveQueue* receives = link_->own_receives();
-  const transport::Pinning pinning =
-      site_.interface.refill(receives ? *receives : *link_->queues().shared_receives());
+  const transport::Pinning pinning = site_.interface.refill(link_->receives());
   if (pinning == transport::Pinning::kOverLimit) return give_up(Fault::kBroken, explain(pinning));
   replayed_ = channel_->resume(*link_, handshake_.far().counts);
   attached_ = true;

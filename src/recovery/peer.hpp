@@ -95,6 +95,7 @@ class Peer : public protocol::Hook<Peer> {
 
   bool attached_ = false;  // The channel has been given link_.
   bool up_ = false;
+  bool outstanding_ = false;  // The channel has operations under way.
   bool in_outage_ = false;
   bool leaving_ = false;  // The log is empty, and the peer is being told the final counts.
   bool ended_ = false;

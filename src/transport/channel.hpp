@@ -107,6 +107,7 @@ class Channel : public protocol::Hook<Due>,
   static constexpr size_t kPackLimit = 2048;  // Longer bodies are worth a frame of their own.
   static constexpr size_t kFetchLimit = 256;  // Bounds the replies in the peer's log.
   static constexpr int kStrikes = 3;
+  static constexpr Duration kStarvedCheck = std::chrono::milliseconds(500);
 
   // channel_send.cpp
   inline bool accepts(Sender& sender, protocol::Cargo cargo);
@@ -118,6 +119,7 @@ class Channel : public protocol::Hook<Due>,
   void log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo);
   void send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
                   const protocol::Range& range);
+  void send_nothing(uint64_t sender);
   void reply(const protocol::Reply& reply);
 
   // channel_post.cpp

@@ -42,8 +42,8 @@ void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
   strikes_ = std::exchange(strike_scene_, scene) == scene ? strikes_ + 1 : 1;
 
   Transfer* culprit = held_.front();
-  while (culprit && culprit->ticket != ticket) culprit = held_.after(*culprit);
-  if (culprit) {
+  while (culprit && culprit->ticket < ticket) culprit = held_.after(*culprit);
+  if (culprit && culprit->first_ticket <= ticket) {
     // Next time the region's owner is asked, and says whether it still exists.
     culprit->key.epoch = 0;
     if (strikes_ >= kStrikes) fail_from(*culprit, {Fault::kRefused, cause});
@@ -159,6 +159,7 @@ void Channel::end(const Failure& failure, bool everyone) {
   });
   open_ = nullptr;
   interface_.forget(*this);
+  interface_.post_news();  // Requests that wait for credits must find out.
 }
 
 }  // namespace rebound::transport

@@ -1,5 +1,6 @@
 // Turns log entries into work requests. Replay takes this same path.
 #include <cstring>
+#include <span>
 
 #include "transport/channel.hpp"
 #include "transport/interface.hpp"
@@ -90,19 +91,28 @@ bool Channel::post_transfer(Transfer& transfer) {
     segments[i] = {reinterpret_cast<uintptr_t>(from.address), static_cast<uint32_t>(from.length),
                    (bounce ? *bounce->pin : from.region->pin()).lkey()};
   }
+  const bool writes = transfer.type == Entry::Type::kWrite;
+  // Some devices scatter a READ less widely, so it may take several work requests.
+  const size_t each = writes ? count : interface_.device_.info().max_read_segments;
+  const size_t requests = (count + each - 1) / each;
   // Registering takes time, in which a reset may have begun.
-  if (!link_->can_post()) return false;
+  if (!link_->can_post(requests)) return false;
 
-  ibv_send_wr request{
-      .sg_list = segments.data(),
-      .num_sge = static_cast<int>(count),
-      .opcode = transfer.type == Entry::Type::kWrite ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-      .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {transfer.range.begin, *rkey};
   log_.advance();
-  transfer.ticket = link_->last_ticket() + 1;
+  transfer.first_ticket = link_->last_ticket() + 1;
+  transfer.ticket = link_->last_ticket() + requests;
   held_.push_back(transfer);
-  post(request);
+  uint64_t address = transfer.range.begin;
+  for (size_t first = 0; first < count && confirmed_; first += each) {
+    const std::span part = std::span(segments).subspan(first, std::min(each, count - first));
+    ibv_send_wr request{.sg_list = part.data(),
+                        .num_sge = static_cast<int>(part.size()),
+                        .opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+                        .send_flags = first + each >= count ? unsigned{IBV_SEND_SIGNALED} : 0};
+    request.wr.rdma = {address, *rkey};
+    post(request);
+    for (const ibv_sge& segment : part) address += segment.length;
+  }
   return true;
 }
 
@@ -163,15 +173,21 @@ void Channel::settle() {
 bool Channel::tick(Time now, Duration silence) {
   if (inbound_.ack_owed()) inbound_.request_ack();
   settle();
-  if (!confirmed_ || idle() || log_.retired() != retired_at_tick_) {
+  const bool starved = !log_.has_room(protocol::Cargo::kMessages);
+  if (!confirmed_ || (idle() && !starved) || log_.retired() != retired_at_tick_) {
     stalled_since_ = kNever;
   } else if (stalled_since_ == kNever) {
     stalled_since_ = now;
-  } else if (now - stalled_since_ > silence) {
+  } else if (idle() && now - stalled_since_ > kStarvedCheck) {
+    send_nothing(0);  // No credits will come from a peer that has died.
+    stalled_since_ = kNever;
+  } else if (!idle() && now - stalled_since_ > silence) {
     break_link("the peer has gone silent");
   }
   retired_at_tick_ = log_.retired();
-  return !idle() || inbound_.ack_owed() || key_owed_ != 0;
+  const ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
+  return !idle() || starved || inbound_.ack_owed() || key_owed_ != 0 ||
+         (own && own->wants_refill());
 }
 
 }  // namespace rebound::transport

@@ -122,6 +122,10 @@ void Channel::execute(const Buffer& frame) {
   if (log_.size() > 2 * protocol::Log::kLimit) {
     return abandon(Fault::kBroken, "the peer has too many fetches outstanding");
   }
+  // A reply would flush the burst, whose header would then ack this frame half executed.
+  if (bursting_) close_frame(false);
+  if (!link_) return;
+
   const Regions::Access regions(interface_.device_.regions());
   Pinning pinning = Pinning::kDone;
   const auto permitted = [&](Kind kind, Bytes body) {

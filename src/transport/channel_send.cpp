@@ -173,12 +173,16 @@ void Channel::hurry(uint64_t frame) {
   pump();
 }
 
-// An empty frame of stores needs no credit, and does nothing.
+// An empty frame of stores needs no credit and does nothing, but must be acked.
+void Channel::send_nothing(uint64_t sender) {
+  if (log_.empty()) open_frame(sender, Cargo::kStores);
+  hurry(log_.frames());
+}
+
 void Channel::check(Sender& sender) {
   if (!accepts(sender, Cargo::kStores)) return;
-  if (log_.empty()) open_frame(sender.id, Cargo::kStores);
+  send_nothing(sender.id);
   sender.last_frame = log_.frames();
-  hurry(sender.last_frame);
 }
 
 }  // namespace rebound::transport

@@ -94,6 +94,7 @@ bool Epoch::read_event() {
   void* broken = victim(event);
   ibv_ack_async_event(&event);
   if (event.event_type == IBV_EVENT_DEVICE_FATAL) latch("DEVICE_FATAL");
+  if (event.event_type == IBV_EVENT_PORT_ERR) probe();
   if (broken) static_cast<Breakable*>(broken)->on_error_event(ibv_event_type_str(event.event_type));
   return true;
 }

@@ -73,9 +73,7 @@ Pinning Interface::refill(ReceiveQueue& queue) {
 
 void Interface::settle() {
   while (Channel* channel = due_.pop_front()) channel->settle();
-  if (!std::exchange(unsettled_, false)) return;
-  ReceiveQueue* shared = queues_ ? queues_->shared_receives() : nullptr;
-  if (shared && shared->wants_refill()) refill(*shared);
+  if (std::exchange(unsettled_, false) && wants_refill()) refill(*queues_->shared_receives());
 }
 
 void Interface::tick(Time now) {

@@ -89,7 +89,7 @@ class Interface {
   void tick(Time now);
   // The next traffic raises the alarm.
   void doze() { dozing_ = true; }
-  bool has_active_channels() const { return !active_.empty(); }
+  bool needs_timer() const { return !active_.empty() || wants_refill(); }
 
   void use(Queues* queues) { queues_ = queues; }
   // Takes every completion that is there, as before a link goes.
@@ -105,6 +105,9 @@ class Interface {
   // True if there may be more. A send CQ with nothing signalled is polled only `thoroughly`.
   bool poll(bool thoroughly);
   int poll_cq(ibv_cq* cq, ibv_wc* completions);
+  bool wants_refill() const {
+    return queues_ && queues_->shared_receives() && queues_->shared_receives()->wants_refill();
+  }
   void on_received(const ibv_wc& completion);
   void on_sent(const ibv_wc& completion);
 

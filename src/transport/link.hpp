@@ -27,7 +27,7 @@ class Link final : public Breakable {
   // Returns the slots of whatever never completed. Only after the fence.
   void drain();
 
-  Queues& queues() const { return queues_; }
+  ReceiveQueue& receives() { return own_receives_ ? *own_receives_ : *queues_.shared_receives(); }
   ReceiveQueue* own_receives() { return own_receives_ ? &*own_receives_ : nullptr; }
 
   // The channel that it carries, from connect until it stops.
@@ -36,8 +36,9 @@ class Link final : public Breakable {
   void on_error_event(const char* event) override;
 
   bool fits_inline(size_t length) const { return length <= inline_bytes_; }
-  bool can_post() const {
-    return posted_ - completed_ < depth_ && queues_.has_completion_room() && queues_.usable();
+  bool can_post(size_t requests = 1) const {
+    return posted_ - completed_ + requests <= depth_ && queues_.has_completion_room() &&
+           queues_.usable();
   }
 
   // Work requests are known by a ticket: their place in the send queue's history.

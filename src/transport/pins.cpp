@@ -1,6 +1,9 @@
 #include "transport/pins.hpp"
 
+#include <linux/capability.h>
 #include <sys/resource.h>
+
+#include <fstream>
 
 namespace rebound::transport {
 namespace {
@@ -11,6 +14,19 @@ rlim_t locked_memory_limit() {
   return limit.rlim_cur;
 }
 
+// A busy device says ENOMEM too, so this repeats the kernel's own test.
+bool would_pass_limit(size_t length) {
+  uint64_t pinned_kib = 0;
+  uint64_t capabilities = 0;
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (word == "VmPin:") status >> std::dec >> pinned_kib;
+    if (word == "CapEff:") status >> std::hex >> capabilities;
+  }
+  return (capabilities >> CAP_IPC_LOCK & 1) == 0 &&
+         pinned_kib * 1024 + length + 2 * page_size() > locked_memory_limit();
+}
+
 // With fork protection, libibverbs meets a hole first, and reports it as ENOMEM.
 bool has_hole(void* address, size_t length) {
   const size_t offset = reinterpret_cast<uintptr_t>(address) % page_size();
@@ -19,8 +35,7 @@ bool has_hole(void* address, size_t length) {
 
 Pinning classify(int error, void* address, size_t length) {
   if (error == EFAULT || error == EINVAL || has_hole(address, length)) return Pinning::kUnmapped;
-  const bool limited =
-      (error == ENOMEM || error == EPERM) && locked_memory_limit() != RLIM_INFINITY;
+  const bool limited = (error == ENOMEM || error == EPERM) && would_pass_limit(length);
   return limited ? Pinning::kOverLimit : Pinning::kLater;
 }
 

@@ -20,7 +20,7 @@ Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal
   ibv_srq_init_attr attributes{self, {depth, 1, 0}};
   srq_.reset(checked(ibv_create_srq(&epoch.pd(), &attributes), "ibv_create_srq"));
   // hns keeps one slot of a full ring empty.
-  shared_.emplace(buffers, srq_.get(), nullptr, depth - 1);
+  shared_ = std::make_unique<ReceiveQueue>(buffers, srq_.get(), nullptr, depth - 1);
 }
 
 void Queues::fail(const char* cause) {
@@ -33,8 +33,8 @@ void Queues::add(uint32_t qp, Link& link) {
   last_qp_ = kNoQp;
 }
 
-void Queues::remove(uint32_t qp) {
-  links_.erase(qp);
+void Queues::remove(uint32_t qp, const Link& link) {
+  if (find(qp) == &link) links_.erase(qp);
   last_qp_ = kNoQp;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <unordered_map>
 
 #include "transport/epoch.hpp"
@@ -20,7 +20,7 @@ class Queues final : public Breakable {
   ibv_cq* send_cq() const { return send_cq_.get(); }
   ibv_cq* receive_cq() const { return receive_cq_.get(); }
   ibv_srq* srq() const { return srq_.get(); }
-  ReceiveQueue* shared_receives() { return shared_ ? &*shared_ : nullptr; }
+  ReceiveQueue* shared_receives() const { return shared_.get(); }
   int event_fd() const { return events_->fd; }
 
   // Whether doorbells may be rung and completions believed.
@@ -35,7 +35,7 @@ class Queues final : public Breakable {
   void count_signalled(int64_t change) { signalled_ += change; }
 
   void add(uint32_t qp, Link& link);
-  void remove(uint32_t qp);
+  void remove(uint32_t qp, const Link& link);
   Link* find(uint32_t qp) {
     if (qp != last_qp_) {
       const auto found = links_.find(qp);
@@ -69,7 +69,7 @@ class Queues final : public Breakable {
   Cq send_cq_;
   Cq receive_cq_;
   Srq srq_;
-  std::optional<ReceiveQueue> shared_;
+  std::unique_ptr<ReceiveQueue> shared_;
 };
 
 }  // namespace rebound::transport

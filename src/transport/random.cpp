@@ -1,5 +1,6 @@
 #include "transport/random.hpp"
 
+#include <pthread.h>
 #include <sys/random.h>
 
 #include <array>
@@ -11,6 +12,8 @@ namespace rebound::transport {
 uint64_t random_number() {
   thread_local std::array<uint64_t, 256> batch;
   thread_local size_t left = 0;
+  // Forked children must not draw what their parent and siblings draw.
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { left = 0; });
   for (;;) {
     while (left == 0) {
       const ssize_t got = getrandom(batch.data(), sizeof batch, 0);

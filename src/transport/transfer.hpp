@@ -48,9 +48,10 @@ struct Transfer : protocol::Entry, protocol::Hook<Transfer> {
   size_t count = 0;
   Buffer* bounce = nullptr;  // Where a get without segments lands.
   protocol::Key key{};
-  uint64_t ticket = 0;  // While the NIC may touch its memory.
-  uint32_t index = 0;   // A fetch's place in its frame.
-  uint64_t value = 0;   // What it fetched.
+  uint64_t ticket = 0;        // While the NIC may touch its memory.
+  uint64_t first_ticket = 0;  // A get can take several work requests; `ticket` is the last.
+  uint32_t index = 0;         // A fetch's place in its frame.
+  uint64_t value = 0;         // What it fetched.
   Fault fault = Fault::kNone;
 };
 

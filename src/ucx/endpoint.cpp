@@ -46,6 +46,8 @@ void Endpoint::apply_fence() {
 }
 
 bool Endpoint::hurry() {
+  // Frames that were refused are acked too, once they have been emptied.
+  if (error_ == UCS_OK && failure.fault != Fault::kNone) return false;
   const bool acked = error_ != UCS_OK || channel_->acked(last_frame);
   if (!acked) channel_->hurry(last_frame);
   return acked && operations_.empty() && (pending_.empty() || dispatching_);
@@ -53,6 +55,7 @@ bool Endpoint::hurry() {
 
 ucs_status_t Endpoint::flush(bool cancel, uct_completion_t* completion) {
   if (!cancel && error_ == UCS_OK && would_overtake()) return UCS_ERR_NO_RESOURCE;
+  has_turn_ = false;
   const std::lock_guard lock(owner_.core().lock());
   if (cancel && error_ == UCS_OK) {
     channel_->cancel(*this);

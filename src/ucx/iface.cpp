@@ -67,8 +67,7 @@ void Iface::query(uct_iface_attr_t& attributes) {
   }
   cap.put.max_bcopy = cap.get.max_bcopy = kMaxBounced;
   cap.put.max_zcopy = cap.get.max_zcopy = port.max_transfer;
-  cap.am.max_iov = cap.put.max_iov = max_segments(false);
-  cap.get.max_iov = max_segments(true);
+  cap.am.max_iov = cap.put.max_iov = cap.get.max_iov = max_segments();
   cap.am.opt_zcopy_align = cap.put.opt_zcopy_align = cap.get.opt_zcopy_align = 512;
   cap.am.align_mtu = cap.put.align_mtu = cap.get.align_mtu = size_t{128} << port.address.mtu;
   cap.atomic32.op_flags = cap.atomic64.op_flags =
@@ -107,14 +106,14 @@ unsigned Iface::deliver(Guard& lock) {
     if (++frames == kFramesPerProgress) core_.post_news();
   }
   // The handler comes before the failed completions: with none, they must not speak first.
-  while (transport::Sender* sender = core_.take_failing()) {
-    unlocked([&] { static_cast<Endpoint*>(sender)->report_failure(); });
-    ++count;
-  }
-  while (transport::Transfer* transfer = core_.take_finished()) {
-    auto& operation = static_cast<Operation&>(*transfer);
-    unlocked([&] { operation.endpoint->complete(operation); });
-    ++count;
+  for (;; ++count) {
+    if (transport::Sender* sender = core_.take_failing()) {
+      unlocked([&] { static_cast<Endpoint*>(sender)->report_failure(); });
+    } else if (auto* operation = static_cast<Operation*>(core_.take_finished())) {
+      unlocked([&] { operation->endpoint->complete(*operation); });
+    } else {
+      break;
+    }
   }
   if (news && !waiting_.empty()) {
     unlocked([&] {

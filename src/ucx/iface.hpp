@@ -23,10 +23,7 @@ class Iface : public abi::IfaceBase {
 
   transport::Interface& core() const { return core_; }
   const protocol::InterfaceAddress& address() const { return connector_->address(); }
-  size_t max_segments(bool get) const {
-    const transport::DeviceInfo& device = core_.device().info();
-    return get ? device.max_read_segments : device.max_segments;
-  }
+  size_t max_segments() const { return core_.device().info().max_segments; }
 
   void query(uct_iface_attr_t& attributes);
   unsigned progress() {

@@ -15,6 +15,11 @@ namespace {
 
 using rebound::protocol::Greeting;
 
+struct Request : uct_pending_req_t {
+  uct_ep_h ep;
+  uint8_t value;
+};
+
 class Calm : public Pair {
  protected:
   // The endpoint fails once, and another on the same channel goes on.
@@ -41,11 +46,24 @@ class Calm : public Pair {
     progress_until({&near}, [&] { return !near.messages.empty(); });
     return near.connect(rebound::protocol::load<Address>(near.messages[0].data()));
   }
+  // Leaves `ep` with nothing unacknowledged, and a request that waits for credits.
+  void starve() {
+    for (int i = 0; i < 256; ++i) send({&near}, ep.get(), Bytes(4000));
+    ASSERT_EQ(flush({&near}, ep.get()), UCS_OK);
+    starved.ep = ep.get();
+    starved.func = [](uct_pending_req_t* pending) {
+      const ssize_t sent = try_send(static_cast<Request*>(pending)->ep, {1});
+      return sent == UCS_ERR_NO_RESOURCE ? UCS_ERR_NO_RESOURCE : UCS_OK;
+    };
+    check(uct_ep_pending_add(ep.get(), &starved, 0));
+    near.progress();
+  }
   void signal_sleeper(int number) const {
     if (sleeper) sleeper->signal(number);
   }
 
   std::optional<Child> sleeper;
+  Request starved{};
 };
 
 TEST_F(Calm, APutPastItsRegionStoresNothingAndNorDoesWhatFollows) {
@@ -57,6 +75,14 @@ TEST_F(Calm, APutPastItsRegionStoresNothingAndNorDoesWhatFollows) {
   uct_ep_put_short(ep.get(), ones.data(), 8, remote.address(0), remote.key());
   expect_only_this_endpoint_to_fail();
   EXPECT_EQ(memory, Bytes(256));
+}
+
+TEST_F(Calm, AFlushFailsForAPutThatWasRefusedWhileTheProgramSlept) {
+  const Memory remote(far, 8);
+  check(uct_ep_put_short(ep.get(), "x", 1, remote.address(8), remote.key()));
+  std::this_thread::sleep_for(300ms);  // For the emptied frame to be acked.
+  EXPECT_EQ(uct_iface_flush(near.iface(), 0, nullptr), UCS_INPROGRESS);
+  EXPECT_EQ(flush(both, ep.get()), UCS_ERR_CONNECTION_RESET);
 }
 
 TEST_F(Calm, AnAtomicOnAFreedRegionStoresNothing) {
@@ -99,10 +125,6 @@ TEST_F(Calm, BadArgumentsAreRefusedAndHarmNothing) {
 }
 
 TEST_F(Calm, ASendNeverOvertakesAPendingOne) {
-  struct Request : uct_pending_req_t {
-    uct_ep_h ep;
-    uint8_t value;
-  };
   const auto attempt = [](uct_pending_req_t* pending) {
     const auto& request = *static_cast<Request*>(pending);
     if (try_send(request.ep, {request.value}) < 0) return UCS_ERR_NO_RESOURCE;
@@ -115,6 +137,14 @@ TEST_F(Calm, ASendNeverOvertakesAPendingOne) {
   EXPECT_EQ(uct_ep_pending_add(ep.get(), &first, 0), UCS_ERR_BUSY);
   size_t sent = 0;
   while (try_send(ep.get(), Bytes(4000)) >= 0) ++sent;
+  const auto flush_then_send = [](uct_pending_req_t* pending) {
+    uct_ep_h to = static_cast<Request*>(pending)->ep;
+    EXPECT_GE(uct_ep_flush(to, 0, nullptr), UCS_OK);
+    EXPECT_EQ(try_send(to, {9}), UCS_ERR_NO_RESOURCE);
+    return UCS_OK;
+  };
+  Request flushing{{flush_then_send}, ep.get(), 0};
+  check(uct_ep_pending_add(ep.get(), &flushing, 0));
   check(uct_ep_pending_add(ep.get(), &first, 0));
   check(uct_ep_pending_add(ep.get(), &second, 0));
   progress_until({&far}, [&] { return far.messages.size() == sent; });
@@ -154,6 +184,37 @@ TEST_F(Calm, AKilledPeerFailsItsEndpointAndNoOther) {
   sleeper.reset();
   try_send(ep.get(), {1});
   expect_only_this_endpoint_to_fail();
+}
+
+TEST_F(Calm, ASenderWithoutCreditsNoticesThatItsPeerWasKilled) {
+  ep = connect_to_sleeper();
+  starve();
+  sleeper.reset();
+  progress_until({&near}, [&] { return !near.failures.empty(); });
+  EXPECT_EQ(flush({&near}, ep.get()), UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_F(Calm, ASenderWithoutCreditsNoticesThatItsPeerClosed) {
+  auto leaver = std::make_unique<Node>();
+  ep = near.connect(leaver->address());
+  starve();
+  leaver.reset();
+  progress_until({&near}, [&] { return !near.failures.empty(); });
+  EXPECT_EQ(flush({&near}, ep.get()), UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_F(Calm, ForkedSiblingsAreToldApart) {
+  const auto greet = [address = near.address()] {
+    const Node node;
+    const Address own = node.address();
+    const Endpoint back = node.connect(address);
+    send({&node}, back.get(), {own.iface.begin(), own.iface.begin() + 8});
+    for (;;) pause();
+  };
+  const Child first(greet);
+  const Child second(greet);
+  progress_until({&near}, [&] { return near.messages.size() == 2; });
+  EXPECT_NE(near.messages[0], near.messages[1]);
 }
 
 // It is stopped for longer than UCX_REBOUND_RECOVERY_TIMEOUT, which is two seconds here.

@@ -187,8 +187,10 @@ void Mix::plan_get(Operation& operation, size_t offset, size_t length) {
     };
     if (bounces)
       return uct_ep_get_bcopy(ep_.get(), unpack, into, length, from, remote_.key(), &self);
-    const uct_iov_t iov = local_.iov(slot * kRemoteSize, length);
-    return uct_ep_get_zcopy(ep_.get(), &iov, 1, from, remote_.key(), &self);
+    const size_t cut = from % length;
+    const std::array iov{local_.iov(slot * kRemoteSize, cut),
+                         local_.iov(slot * kRemoteSize + cut, length - cut)};
+    return uct_ep_get_zcopy(ep_.get(), iov.data(), iov.size(), from, remote_.key(), &self);
   };
   operation.verify = [=, this, &operation] {
     expect(std::memcmp(into, operation.data.data(), length) == 0, "a get");

@@ -175,7 +175,7 @@ class Worker {
         for (int i = 0; i < count; ++i) model[i] = operand[i] + (replace ? 0 : model[i]);
       }
     });
-    end(phase, rounds * std::ssize(kCounts), rounds * 2 * (kBytesOfCounts - sizeof(Word)));
+    end(phase, rounds * std::ssize(kCounts), rounds * 2 * (kBytesOfCounts - Word{sizeof(Word)}));
   }
 
   Word fetch_and_add(Word addend) const {

@@ -75,6 +75,8 @@ class List {
  private:
   static Hook<Tag>& hook(T& other) { return other; }
   static const Hook<Tag>& hook(const T& other) { return other; }
+  // The analyzer does not follow an item out of the list when it is deleted.
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete)
   T* item(Hook<Tag>* at) const { return at == &head_ ? nullptr : static_cast<T*>(at); }
 
   Hook<Tag> head_;

@@ -15,7 +15,7 @@ Time Attendant::step(Time now, transport::Epoch* epoch) {
   if (now >= next_tick_) tick(now, epoch);
   if (event || interface_.traffic() != traffic_) {
     quiet_ticks_ = 0;
-    next_tick_ = std::min(next_tick_, now + kTick);
+    if (steady_ticks_ == 0) next_tick_ = std::min(next_tick_, now + kTick);
   }
   const uint64_t bytes_sent = interface_.bytes_sent();
   counters().bytes_sent += bytes_sent - std::exchange(bytes_sent_, bytes_sent);
@@ -29,7 +29,9 @@ void Attendant::tick(Time now, transport::Epoch* epoch) {
   quiet_ticks_ =
       std::exchange(traffic_, traffic) != traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   const bool quiet = quiet_ticks_ == kQuietTicks;
-  next_tick_ = now + kTick;
+  // Each tick takes the program's core for a moment, so one that polls steadily gets fewer.
+  steady_ticks_ = polling && quiet_ticks_ == 0 ? std::min(steady_ticks_ + 1, 3 * kSteadyTicks) : 0;
+  next_tick_ = now + kTick * (1 << steady_ticks_ / kSteadyTicks);
   if (polling && !quiet) return interface_.request_tick(now);
 
   std::unique_lock lock(interface_.lock());

@@ -21,6 +21,7 @@ class Attendant {
 
  private:
   static constexpr int kQuietTicks = 10;
+  static constexpr int kSteadyTicks = 16;  // After each such run the tick doubles, up to 8 ms.
   static constexpr Duration kSlowTick = 100ms;
 
   bool program_is_polling() const { return interface_.polls() != polls_ && !interface_.armed(); }
@@ -29,6 +30,7 @@ class Attendant {
   transport::Interface& interface_;
   bool event_ = false;
   int quiet_ticks_ = kQuietTicks;
+  int steady_ticks_ = 0;
   Time next_tick_ = kNever;
   // As last seen.
   uint64_t polls_ = 0;

@@ -3,8 +3,22 @@
 namespace rebound::transport {
 namespace {
 
+constexpr size_t kChunkSize = size_t{2} << 20;
+
 size_t round_up(size_t size, size_t unit) {
   return (size + unit - 1) / unit * unit;
+}
+
+// One huge page: the NIC then has one translation to look up, and a rebuild one page to pin.
+Mapping map_chunk() {
+  Mapping space = map(2 * kChunkSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+  const auto start = reinterpret_cast<uintptr_t>(space.get());
+  const size_t slack = round_up(start, kChunkSize) - start;
+  std::byte* chunk = space.release() + slack;
+  if (slack != 0) munmap(chunk - slack, slack);
+  munmap(chunk + kChunkSize, kChunkSize - slack);
+  madvise(chunk, kChunkSize, MADV_HUGEPAGE);
+  return Mapping(chunk, Unmapper{kChunkSize});
 }
 
 }  // namespace
@@ -15,12 +29,11 @@ Buffers::Buffers(Pins& pins, const BufferLayout& layout) : pins_(pins) {
   stride_ = round_up(body_offset_ + protocol::kMaxBody, layout.alignment);
 }
 
-Buffers::Chunk::Chunk(Pins& pins, size_t length)
-    : memory(map(length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS)),
-      pin(pins, memory.get(), length, false) {}
+Buffers::Chunk::Chunk(Pins& pins, size_t count)
+    : memory(map_chunk()), pin(pins, memory.get(), kChunkSize, false), buffers(count) {}
 
 void Buffers::grow() {
-  Chunk& chunk = *chunks_.emplace_back(std::make_unique<Chunk>(pins_, stride_ * kPerChunk));
+  Chunk& chunk = *chunks_.emplace_back(std::make_unique<Chunk>(pins_, kChunkSize / stride_));
   std::byte* slot = chunk.memory.get();
   for (Buffer& buffer : chunk.buffers) {
     buffer.frame = slot + body_offset_ - sizeof(protocol::Header);

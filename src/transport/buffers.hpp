@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -49,14 +48,12 @@ class Buffers {
   void give(Buffer& buffer) { free_.push_front(buffer); }
 
  private:
-  static constexpr size_t kPerChunk = 64;
-
   struct Chunk {
-    Chunk(Pins& pins, size_t length);
+    Chunk(Pins& pins, size_t count);
 
     Mapping memory;
     Pin pin;
-    std::array<Buffer, kPerChunk> buffers;
+    std::vector<Buffer> buffers;
   };
 
   void grow();

@@ -1,5 +1,7 @@
 #include "transport/receive_queue.hpp"
 
+#include <array>
+
 namespace rebound::transport {
 
 Pinning ReceiveQueue::refill(Epoch& epoch) {

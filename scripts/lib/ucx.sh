@@ -1,22 +1,33 @@
 # shellcheck shell=bash
-# Installs conda-forge's UCX releases, outside the checkout.
+# Installs conda-forge's UCX releases and other programs, outside the checkout.
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 conda_cache=${REBOUND_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rebound}
 
+# has_conda WHAT: Debian has no micromamba. Without it, says what is left out; CI leaves out nothing.
+has_conda() {
+  if command -v micromamba >/dev/null; then return; fi
+  [[ -z ${CI-} ]] || fail "micromamba must be on PATH for $1"
+  echo "Left out, as micromamba is not on PATH: $1" >&2
+  return 1
+}
+
+# conda_install FOLDER [OPTION...] PACKAGE...: FOLDER is below $conda_cache.
+conda_install() {
+  command -v micromamba >/dev/null || fail "installing ${*: -1} needs micromamba on PATH"
+  timeout 600 micromamba create --quiet --yes --prefix "$conda_cache/$1" \
+    --override-channels --channel conda-forge "${@:2}" >&2 ||
+    fail "cannot install ${*: -1} from conda-forge"
+}
+
 # ucx_prefix VERSION: prints where a release such as 1.22 is, having installed it if need be.
 ucx_prefix() {
   [[ ${1-} =~ ^1\.[0-9]+$ ]] || fail "not a UCX release such as 1.22: ${1-}"
-  local prefix=$conda_cache/ucx-$1
-  if ! compgen -G "$prefix/conda-meta/ucx-*.json" >/dev/null; then
-    command -v micromamba >/dev/null || fail "installing UCX $1 needs micromamba on PATH"
-    # Its dependencies would bring an rdma-core that hides the system's, and perhaps CUDA.
-    timeout 600 micromamba create --quiet --yes --prefix "$prefix" --no-deps \
-      --override-channels --channel conda-forge "ucx=$1" >&2 ||
-      fail "cannot install UCX $1 from conda-forge"
-  fi
-  echo "$prefix"
+  # Its dependencies would bring an rdma-core that hides the system's, and perhaps CUDA.
+  compgen -G "$conda_cache/ucx-$1/conda-meta/ucx-*.json" >/dev/null ||
+    conda_install "ucx-$1" --no-deps "ucx=$1"
+  echo "$conda_cache/ucx-$1"
 }
 
 # Lets build folders share what they compile alike: all that includes no header of UCX's.

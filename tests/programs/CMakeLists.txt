@@ -36,11 +36,12 @@ function(add_script_test name script)
   endif()
   if(name MATCHES "\\.(openmpi5\\.|mpich5\\.|compatibility)")
     set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED conda_mpi)
+    set_property(TEST ${name} APPEND PROPERTY LABELS conda)
   endif()
 endfunction()
 
 add_script_test(programs.install install ${CMAKE_CXX_COMPILER})
-set_tests_properties(programs.install PROPERTIES FIXTURES_SETUP conda_mpi)
+set_tests_properties(programs.install PROPERTIES FIXTURES_SETUP conda_mpi LABELS conda)
 
 # add_case(LIBRARY CASE RECOVERIES [SIZE]): the emulator's flavours take turns.
 set(flavors upstream proposal openeuler)

@@ -3,8 +3,8 @@
 # emulator and, with RIG set, inside the rig's guest.
 # shellcheck source=tests/mpi/repeat.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../mpi/repeat.sh"
-# shellcheck source=tests/programs/conda.sh
-source "$root/tests/programs/conda.sh"
+# shellcheck source=scripts/lib/ucx.sh
+source "$root/scripts/lib/ucx.sh"
 
 here=$root/tests/programs
 programs=$build/tests/programs

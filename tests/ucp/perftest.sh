@@ -47,7 +47,7 @@ stock_cases() {
   # The filter must not pass for want of cases.
   (($(wc -l <stock) * 2 > $(wc -l <candidates))) || fail "stock ran too few cases:"$'\n'"$(<stock)"
   # Newer UCP has no atomics on endpoints that handle errors, whatever the transport.
-  [[ -z ${UCX_PREFIX-} ]] || sed -i -E "/$atomic_tests -e/d" stock
+  [[ ${UCX_PREFIX-/usr} == /usr ]] || sed -i -E "/$atomic_tests -e/d" stock
   cat stock
 }
 

@@ -74,6 +74,8 @@ std::map<std::string, std::string> required_settings(bool nic_only) {
     settings["MPIR_CVAR_NOLOCAL"] = "1";
   }
   // UCX prefers a library's own spelling, such as Open MPI's MPI_UCX_TLS, to the plain one.
+  // It could also stand in a ucx.conf, which only the environment overrides.
+  for (const char* name : {"MPI_UCX_TLS", "OSHMEM_UCX_TLS"}) settings[name] = transports;
   for (const auto& [name, value] : all_variables()) {
     if (name.ends_with("_UCX_TLS")) settings[name] = transports;
   }

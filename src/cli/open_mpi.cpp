@@ -63,7 +63,7 @@ std::string agent_command() {
 void refuse_other_agents(const std::vector<std::string>& command) {
   for (const std::string& word : command) {
     if (word == "orte_fork_agent" || word == "odls_base_exec_agent" ||
-        word.find("exec-agent") != word.npos) {
+        word.ends_with("-exec-agent") || word.find("exec-agent=") != word.npos) {
       throw std::runtime_error(
           fmt::format("{} would leave ranks unprotected; set {} instead", word,
                       word == "orte_fork_agent" ? kAgentVariables[0] : kAgentVariables[1]));

@@ -9,7 +9,7 @@ size_t round_up(size_t size, size_t unit) {
   return (size + unit - 1) / unit * unit;
 }
 
-// One huge page: the NIC then has one translation to look up, and a rebuild one page to pin.
+// One huge page, which is quicker to translate and to pin than many small ones.
 Mapping map_chunk() {
   Mapping space = map(2 * kChunkSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
   const auto start = reinterpret_cast<uintptr_t>(space.get());

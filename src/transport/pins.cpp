@@ -23,8 +23,11 @@ bool would_pass_limit(size_t length) {
     if (word == "VmPin:") status >> std::dec >> pinned_kib;
     if (word == "CapEff:") status >> std::hex >> capabilities;
   }
-  return (capabilities >> CAP_IPC_LOCK & 1) == 0 &&
-         pinned_kib * 1024 + length + 2 * page_size() > locked_memory_limit();
+  // The capability counts only in the first user namespace, which maps every id.
+  uint64_t mapped = UINT32_MAX;
+  std::ifstream("/proc/self/uid_map") >> mapped >> mapped >> mapped;
+  const bool exempt = (capabilities >> CAP_IPC_LOCK & 1) != 0 && mapped == UINT32_MAX;
+  return !exempt && pinned_kib * 1024 + length + 2 * page_size() > locked_memory_limit();
 }
 
 // With fork protection, libibverbs meets a hole first, and reports it as ENOMEM.

@@ -275,6 +275,17 @@ TEST_F(Calm, StrangersAtTheControlPortChangeNothing) {
   EXPECT_LT(count_entries("/proc/self/fd"), before + 1000 + 160);
 }
 
+// Only a real kernel has the limit, and only for a user who is not root.
+TEST(LockedMemory, RegisteringPastTheLimitIsAnError) {
+  const Node node;
+  const rlimit limit{1 << 20, 1 << 20};
+  ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+  ASSERT_EQ(seteuid(65534), 0);
+  EXPECT_NO_THROW(Memory(node, 1 << 16));
+  EXPECT_THROW(Memory(node, 1 << 21), std::runtime_error);
+  ASSERT_EQ(seteuid(0), 0);
+}
+
 // A listener whose queue is full drops new connections in silence, as a firewall does.
 TEST(Firewall, SilenceIsWaitedOutWithAWarning) {
   Node near;

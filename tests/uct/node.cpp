@@ -72,11 +72,15 @@ Outages& outages() {
 Node::Node(const Options& options) {
   static uct_component_h rebound = find_rebound();
   component_ = rebound;
+  const char* named = getenv("UCX_NET_DEVICES");
+  const std::string port = named ? named : "hns_0:1";
+  const std::string device = port.substr(0, port.find(':'));
   const auto md_config = make<uct_md_config_t*>(
       [](auto* out) { return uct_md_config_read(rebound, nullptr, nullptr, out); },
       uct_config_release);
   md_ = make<uct_md_h>(
-      [&](auto* out) { return uct_md_open(rebound, "hns_0", md_config.get(), out); }, uct_md_close);
+      [&](auto* out) { return uct_md_open(rebound, device.c_str(), md_config.get(), out); },
+      uct_md_close);
   async_ = make<ucs_async_context_t*>(
       [](auto* out) { return ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, out); },
       ucs_async_context_destroy);
@@ -90,7 +94,7 @@ Node::Node(const Options& options) {
                       UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
   if (options.handles_errors) params.field_mask |= UCT_IFACE_PARAM_FIELD_ERR_HANDLER;
   params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
-  params.mode.device = {"rebound", "hns_0:1"};
+  params.mode.device = {"rebound", port.c_str()};
   params.rx_headroom = kHeadroom;
   params.am_alignment = options.alignment;
   params.err_handler_arg = this;

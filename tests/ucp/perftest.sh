@@ -54,7 +54,9 @@ stock_cases() {
 # expect_finished LIST DEVICE: Rebound ran every case, and UCP emulated nothing.
 expect_finished() {
   finished "$1" | diff "$1" - || fail "those cases did not finish:"$'\n'"$(grep -h ERROR ./*.log)"
-  if grep -E 'ERROR|(rma|amo)_am\(' ./*.log; then fail "UCX logged an error, or emulated"; fi
+  if grep -E 'ERROR|(rma|amo)_am\(|software emulation' ./*.log; then
+    fail "UCX logged an error, or emulated"
+  fi
   # UCP logs no lanes for an endpoint that has only atomics, unless it emulates them.
   if grep -E '^UCP' "$1" | grep -vE -- "$atomic_tests" >/dev/null; then
     expect_text client.log "(rebound/$2)"

@@ -40,7 +40,8 @@ class Pacer {
   // than packing gains, so for a while only long bursts are packed.
   void sent_packed(bool full) {
     ended_ = Source::now();
-    if (!full && ended_ - began_ > kStranded) penalty_ = kPenalty;
+    const Duration allowed = std::max(kStranded, 64 * std::min(cost_, kLongestGap));
+    if (!full && ended_ - began_ > allowed) penalty_ = kPenalty;
   }
 
  private:

@@ -1,6 +1,10 @@
-add_executable(uct_test calm_test.cpp mix.cpp node.cpp resets_test.cpp)
-target_link_libraries(uct_test PRIVATE PkgConfig::UCX GTest::gtest_main)
-target_include_directories(uct_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# Node, Memory, Mix, Pair and Child, for every suite that drives the module through UCT.
+add_library(uct_harness STATIC mix.cpp node.cpp)
+target_link_libraries(uct_harness PUBLIC PkgConfig::UCX GTest::gtest ${CMAKE_DL_LIBS})
+target_include_directories(uct_harness PUBLIC . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+
+add_executable(uct_test calm_test.cpp resets_test.cpp)
+target_link_libraries(uct_test PRIVATE uct_harness GTest::gtest_main)
 set_target_properties(uct_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # add_uct_test(NAME LABEL SETTINGS FILTER [EMULATOR_OPTION...])

@@ -2,6 +2,11 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+# For tests, which include "emulator/probe.hpp".
+add_library(hns_emu_probe INTERFACE)
+target_include_directories(hns_emu_probe INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(hns_emu_probe INTERFACE ${CMAKE_DL_LIBS})
+
 # The NIC. It runs inside the emulated programs, and in the supervisor for work that has to wait.
 add_library(hns_emu_nic STATIC
   nic/completion.cpp
@@ -26,6 +31,7 @@ add_library(hns-emu-driver MODULE
   driver/libc.cpp
   driver/memory_commands.cpp
   driver/modify_qp.cpp
+  driver/probe.cpp
   driver/qp_commands.cpp
   driver/queue_commands.cpp
   driver/run.cpp)
@@ -51,5 +57,5 @@ add_executable(hns-emu
 target_compile_definitions(hns-emu PRIVATE
   HNS_EMU_DRIVER_NAME="$<TARGET_FILE_NAME:hns-emu-driver>")
 target_link_libraries(hns-emu PRIVATE
-  hns_emu_nic CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  hns_emu_nic hns_emu_probe CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(hns-emu hns-emu-driver)

@@ -66,7 +66,7 @@ void count_lost_posts(const ibv_qp& handle) {
 void ring_send(const ibv_qp& handle) {
   Qp* qp = listener<Qp>(handle);
   if (qp == nullptr) return count_lost_posts(handle);
-  if (!fabric().has_traffic) fabric().has_traffic = true;
+  if (!fabric().has_traffic && !fabric().has_traffic.exchange(true)) fabric().orders.bell.ring();
   follow(qp->send_head, qp->send_record);
   qp->lost_head.store(qp->send_head, std::memory_order_relaxed);
   Access sender(*qp, qp->sender);

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "nic/objects.hpp"
+#include "nic/orders.hpp"
 
 namespace hns_emu {
 
@@ -36,6 +37,7 @@ struct Fabric {
   ResetPage reset_page;
   uint32_t device_count;
   std::atomic<bool> has_traffic;
+  Orders orders;
   Device devices[kMaxDevices];
 
   Worklist waiting_qps;  // have a retry or a flush due

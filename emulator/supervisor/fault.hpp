@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <random>
-#include <stop_token>
 
 #include "nic/sync.hpp"
 #include "supervisor/sysfs.hpp"
@@ -34,9 +34,12 @@ struct Fault {
   DeviceFiles& target;
   Time length;
   Random random;
-  /// Once this is requested the fault stops waiting, and runs to its end.
-  std::stop_token stop;
+  /// To be called once new work meets the fault.
+  std::function<void()> announce;
 };
+
+/// A fault's sleep. Returns false, at once, if the fault has to hurry to its end.
+bool sleep_until(Time deadline);
 
 /// What a fault did to work requests.
 struct Damage {

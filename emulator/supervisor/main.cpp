@@ -3,6 +3,7 @@
 
 #include "nic/fabric.hpp"
 #include "nic/requester.hpp"
+#include "probe.hpp"
 #include "supervisor/clients.hpp"
 #include "supervisor/faults.hpp"
 #include "supervisor/options.hpp"
@@ -18,6 +19,7 @@ void set_up_fabric(const UniqueFd& memory, const Options& options) {
   check(map_fabric(memory.get()) ? 0 : -1, "cannot map shared memory");
   Fabric& all = fabric();
   new (&all.tables) Mutex;
+  new (&all.orders.caller) Mutex;
   all.supervisor = getpid();
   all.reset_page = options.reset_page;
   all.device_count = options.devices;
@@ -51,6 +53,15 @@ int supervise(const Options& options) {
   return process.run(options.command);
 }
 
+/// Acts on the run that this process is part of.
+int steer(const Options& options) {
+  if (!present()) throw std::runtime_error("this option works only inside a run of hns-emu");
+  if (!options.strike.empty()) strike(options.strike, options.target, options.down_ms);
+  if (options.hurry) hurry();
+  if (options.await_calm) await_calm();
+  return 0;
+}
+
 }  // namespace
 }  // namespace hns_emu
 
@@ -58,7 +69,7 @@ int main(int argc, char** argv) {
   try {
     hns_emu::Options options;
     if (const auto status = hns_emu::parse_options(argc, argv, options)) return *status;
-    return hns_emu::supervise(options);
+    return options.command.empty() ? hns_emu::steer(options) : hns_emu::supervise(options);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "hns-emu: %s\n", error.what());
     return hns_emu::kOwnFailure;

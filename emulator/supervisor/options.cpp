@@ -13,10 +13,7 @@ constexpr uint32_t kDayMs = 24 * 60 * 60 * 1000;
 
 /// Accepts the listed words, and lists them when it refuses.
 CLI::Validator one_of(const std::vector<std::string>& words) {
-  return {[words](const std::string& value) {
-            if (std::ranges::find(words, value) != words.end()) return std::string();
-            return "'" + value + "' is not supported; accepted: " + CLI::detail::join(words, ", ");
-          },
+  return {[words](const std::string& value) { return check_choice(value, words); },
           CLI::detail::join(words, "|")};
 }
 
@@ -29,16 +26,12 @@ CLI::Validator whole_number() {
           ""};
 }
 
-uint32_t find_target(const std::string& name, uint32_t devices) {
-  std::vector<std::string> names;
-  for (uint32_t device = 0; device < devices; ++device) {
-    names.push_back(device_name(device));
-    if (names.back() == name) return device;
-  }
-  throw CLI::ValidationError("--target", one_of(names)(name));
-}
-
 }  // namespace
+
+std::string check_choice(const std::string& value, const std::vector<std::string>& words) {
+  if (std::ranges::find(words, value) != words.end()) return {};
+  return "'" + value + "' is not supported; accepted: " + CLI::detail::join(words, ", ");
+}
 
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
   const std::map<std::string, ResetPage> flavors = {
@@ -48,7 +41,6 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   for (const auto& [name, page] : flavors) flavor_names.push_back(name);
   std::string chip = "hip09";
   std::string flavor = "upstream";
-  std::string target;
 
   CLI::App app("Runs COMMAND with emulated hns RDMA devices, and injects faults.", "hns-emu");
   app.footer("COMMAND and its arguments follow '--'. hns-emu exits with COMMAND's status.");
@@ -62,12 +54,11 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   add("--flavor", flavor, "FLAVOR", "The kernel driver")
       ->check(one_of(flavor_names))
       ->capture_default_str();
-  CLI::Option* fault =
-      add("--fault", options.faults, "KIND", "Faults to draw from, comma-separated")
-          ->delimiter(',')
-          ->allow_extra_args(false)
-          ->check(one_of(fault_kinds()));
-  add("--target", target, "DEVICE", "The only device to fail (default: any)")->needs(fault);
+  add("--fault", options.faults, "KIND", "Faults to draw from, comma-separated")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(one_of(fault_kinds()));
+  add("--target", options.target, "DEVICE", "The only device to fail (default: any)");
   add("--every", options.every_ms, "MS", "Mean time from the end of a fault to the next")
       ->check(CLI::Range(0U, kDayMs))
       ->capture_default_str();
@@ -80,12 +71,27 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       ->capture_default_str();
   add("--log", options.log, "FILE", "Gets one JSON line for each fault");
 
+  const char* inside = "Inside a run, with no COMMAND";
+  add("--strike", options.strike, "KIND", "Start a fault now; takes --target and --down")
+      ->group(inside);
+  app.add_flag("--hurry", options.hurry, "Bring the present fault to its end")->group(inside);
+  app.add_flag("--await-calm", options.await_calm, "Wait for the present fault to end")
+      ->group(inside);
+
   char** const end = argv + argc;
   char** const dashes = std::find(argv, end, std::string_view("--"));
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
+    if (!options.strike.empty() || options.hurry || options.await_calm) {
+      if (dashes == end) return std::nullopt;
+      throw CLI::ValidationError("--strike, --hurry and --await-calm take no COMMAND");
+    }
     if (end - dashes < 2) throw CLI::RequiredError("A COMMAND after '--'");
-    if (!target.empty()) options.target = find_target(target, options.devices);
+    if (!options.target.empty()) {
+      if (options.faults.empty()) throw CLI::RequiresError("--target", "--fault");
+      const std::string error = check_choice(options.target, device_names(options.devices));
+      if (!error.empty()) throw CLI::ValidationError("--target", error);
+    }
   } catch (const CLI::ParseError& error) {
     app.failure_message([](const CLI::App*, const CLI::Error& cause) {
       return std::string("hns-emu: ") + cause.what() +

@@ -17,14 +17,22 @@ struct Options {
   uint32_t devices = 1;
   ResetPage reset_page{};
   std::vector<std::string> faults;
-  std::optional<uint32_t> target;
+  std::string target;  // empty for any
   uint32_t every_ms = 1000;
   uint32_t down_ms = 100;
   uint64_t count = UINT64_MAX;
   uint64_t seed = 1;
   std::string log;
   std::vector<std::string> command;
+
+  // In place of a command.
+  std::string strike;
+  bool hurry = false;
+  bool await_calm = false;
 };
+
+/// Says why `value` is not one of `words`, or returns nothing if it is.
+std::string check_choice(const std::string& value, const std::vector<std::string>& words);
 
 /// Returns an exit status, with the help or the error printed, if there is nothing to run.
 std::optional<int> parse_options(int argc, char** argv, Options& options);

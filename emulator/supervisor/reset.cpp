@@ -74,6 +74,7 @@ class Reset {
     device_.lost_posts = 0;
     device_.enter(epoch_, Stage::kFailing);
     wait_for_accesses(index_);
+    fault_.announce();
 
     const Time give_up = now() + kLongestWindow;
     const Time linger = fault_.random.between(200us, 2ms);
@@ -87,7 +88,7 @@ class Reset {
         acks_seen = acks_seen && stream.acks_were_polled();
       }
       if (acks_seen && now() >= earliest_end) return;
-    } while (now() < give_up && sleep_until(now() + kWindowTick, fault_.stop));
+    } while (now() < give_up && sleep_until(now() + kWindowTick));
   }
 
   void find_streams() {
@@ -116,9 +117,9 @@ class Reset {
   void pass_time(Time until) {
     while (!late_steps_.empty() && late_steps_.begin()->first <= until) {
       const auto step = late_steps_.extract(late_steps_.begin());
-      if (sleep_until(step.key(), fault_.stop)) step.mapped()->land_late();
+      if (sleep_until(step.key())) step.mapped()->land_late();
     }
-    sleep_until(until, fault_.stop);
+    sleep_until(until);
   }
 
   void enter_at(Time time, Stage stage) {

@@ -56,6 +56,12 @@ std::string device_name(uint32_t device) {
   return fmt::format("hns_{}", device);
 }
 
+std::vector<std::string> device_names(size_t count) {
+  std::vector<std::string> names(count);
+  for (uint32_t device = 0; device < count; ++device) names[device] = device_name(device);
+  return names;
+}
+
 DeviceFiles::DeviceFiles(fs::path root, uint32_t device) : root_(std::move(root)), device_(device) {
   const Device& nic = fabric().devices[device];
   put(root_ / "sys/class/infiniband_verbs/abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION));

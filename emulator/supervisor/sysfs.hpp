@@ -4,12 +4,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "nic/unique_fd.hpp"
 
 namespace hns_emu {
 
+/// The name that a device has at the start of a run.
 std::string device_name(uint32_t device);
+std::vector<std::string> device_names(size_t count);
 
 class DeviceFiles {
  public:

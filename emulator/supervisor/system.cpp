@@ -62,14 +62,4 @@ std::jthread start_thread(std::function<void(const std::stop_token&)> body) {
   });
 }
 
-bool sleep_until(Time deadline, const std::stop_token& stop) {
-  std::atomic<uint32_t> stopped = 0;
-  const std::stop_callback wake(stop, [&] {
-    stopped = 1;
-    wake_waiters(stopped);
-  });
-  while (stopped == 0 && now() < deadline) wait_for_change(stopped, 0, deadline);
-  return stopped == 0;
-}
-
 }  // namespace hns_emu

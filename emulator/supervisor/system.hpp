@@ -42,7 +42,4 @@ UniqueFd publish_memory(const std::filesystem::path& link, size_t size);
 /// it throws, the error is printed and the run is ended.
 std::jthread start_thread(std::function<void(const std::stop_token&)> body);
 
-/// Sleeps until `deadline`. Returns false, at once, if a stop is requested.
-bool sleep_until(Time deadline, const std::stop_token& stop);
-
 }  // namespace hns_emu

@@ -1,0 +1,34 @@
+// What the driver offers to tests, which call it through emulator/probe.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace hns_emu {
+
+/// What the calling process holds, on all devices and in all epochs.
+struct Usage {
+  uint64_t contexts;
+  uint64_t channels;
+  uint64_t domains;
+  uint64_t regions;
+  uint64_t address_handles;
+  uint64_t cqs;
+  uint64_t srqs;
+  uint64_t qps;
+  uint64_t pinned_bytes;
+
+  bool operator==(const Usage&) const = default;
+};
+
+/// What the preloaded driver exports, as `hns_emu_probe`.
+struct Probe {
+  /// Returns null, or why the fault was refused.
+  const char* (*strike)(const char* kind, const char* device, uint32_t down_ms);
+  void (*hurry)();
+  void (*await_calm)();
+  void (*set_forbidden)(const void* address, size_t length, bool forbidden);
+  Usage (*usage)();
+};
+
+}  // namespace hns_emu

@@ -1,7 +1,7 @@
 # Node, Memory, Mix, Pair and Child, for every suite that drives the module through UCT.
 add_library(uct_harness STATIC mix.cpp node.cpp)
-target_link_libraries(uct_harness PUBLIC PkgConfig::UCX GTest::gtest ${CMAKE_DL_LIBS})
-target_include_directories(uct_harness PUBLIC . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+target_link_libraries(uct_harness PUBLIC PkgConfig::UCX hns_emu_probe)
+target_include_directories(uct_harness PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 
 add_executable(uct_test calm_test.cpp resets_test.cpp)
 target_link_libraries(uct_test PRIVATE uct_harness GTest::gtest_main)

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 #include <stdexcept>
+#include <utility>
+
+#include "emulator/probe.hpp"
 
 namespace uct_test {
 namespace {
@@ -29,23 +31,72 @@ Word apply(unsigned opcode, Word old, Word value, Word expected) {
   return results[opcode];
 }
 
+// No two words are alike, so data that is stale or shifted shows.
+Bytes noise(uint64_t seed, size_t length) {
+  Bytes bytes(length + 8);
+  for (size_t at = 0; at < length; at += 8) {
+    seed = seed * 6364136223846793005 + 1442695040888963407;
+    const uint64_t word = seed ^ seed >> 32;
+    std::memcpy(&bytes[at], &word, 8);
+  }
+  bytes.resize(length);
+  return bytes;
+}
+
+Bytes message(uint64_t number, size_t length) {
+  return noise(number << 16 | length, length);
+}
+
 }  // namespace
+
+Target::Target(const Node& node, Lane& lane)
+    : node_(node), lane_(lane), memory_(node, lane.memory.data(), Lane::kSize) {
+  lane.address = node.address();
+  lane.key = memory_.packed_key();
+  const auto receive = [](void* argument, void* data, size_t length, unsigned) {
+    auto& self = *static_cast<Lane*>(argument);
+    if (std::memcmp(message(self.received, length).data(), data, length) != 0) {
+      self.wrong_message = true;
+    }
+    ++self.received;
+    return UCS_OK;
+  };
+  check(uct_iface_set_am_handler(node.iface(), lane.id, receive, &lane, 0));
+}
+
+Target::~Target() {
+  uct_iface_set_am_handler(node_.iface(), lane_.id, nullptr, nullptr, 0);
+}
 
 Mix::Mix(uint32_t seed, Node& initiator, Node& target)
     : random_(seed),
       initiator_(initiator),
-      target_(target),
-      remote_(target, kRemoteSize),
-      local_(initiator, kSlots * kRemoteSize, kSpoilt),
-      ep_(initiator.connect(target.address())),
-      model_(kRemoteSize),
-      free_slots_(kSlots) {
-  std::iota(free_slots_.begin(), free_slots_.end(), 0);
-  target.on_message = [this](const uint8_t* data, size_t length, unsigned) {
-    expect(!messages_.empty() && messages_.front() == Bytes(data, data + length), "a message");
-    if (!messages_.empty()) messages_.pop_front();
-    return UCS_OK;
-  };
+      own_lane_(std::make_unique<Lane>()),
+      lane_(*own_lane_),
+      own_target_(std::in_place, target, lane_) {
+  connect();
+}
+
+Mix::Mix(uint32_t seed, Node& initiator, Lane& lane)
+    : random_(seed), initiator_(initiator), lane_(lane) {
+  connect();
+}
+
+void Mix::connect() {
+  key_ = unpack(initiator_, lane_.key);
+  ep_ = initiator_.connect(lane_.address);
+  model_.resize(Lane::kSize);
+  std::memset(local_.data(), kSpoilt, kLocalSize);
+  for (size_t slot = 0; slot < kSlots; ++slot) {
+    free_slots_.push_back({local_.data() + slot * kSlotSize, 1});
+    hns_emu::forbid(free_slots_.back().bytes, kSlotSize);
+  }
+}
+
+// Destroying the endpoint completes what is left, which gives the last buffers back.
+Mix::~Mix() {
+  ep_.reset();
+  hns_emu::allow(local_.data(), kLocalSize);
 }
 
 // It is called from callbacks, which may not throw.
@@ -53,38 +104,45 @@ void Mix::expect(bool holds, const char* what) {
   if (!holds && error_.empty()) error_ = std::string(what) + " is wrong";
 }
 
-Bytes Mix::noise(size_t length) {
-  Bytes bytes(length);
-  std::iota(bytes.begin(), bytes.end(), static_cast<uint8_t>(random_()));
-  return bytes;
-}
-
-size_t Mix::take_slot() {
-  const size_t slot = free_slots_.back();
-  free_slots_.pop_back();
-  const uint8_t* bytes = local_.data() + slot * kRemoteSize;
-  expect(bytes[0] == kSpoilt && std::memcmp(bytes, bytes + 1, kRemoteSize - 1) == 0,
-         "a buffer that had been given back");
-  return slot;
-}
-
-void Mix::step() {
+void Mix::verify() {
+  expect(!lane_.wrong_message, "a message");
+  if (failure_ != UCS_OK && !may_fail_) check(failure_);
   if (!error_.empty()) throw std::runtime_error(error_);
+}
+
+bool Mix::idle() const {
+  return std::ranges::all_of(operations_, &Operation::done);
+}
+
+// Returns its offset.
+size_t Mix::take_slot(Operation& operation) {
+  const auto [bytes, used] = free_slots_.back();
+  free_slots_.pop_back();
+  expect(bytes[0] == kSpoilt && std::memcmp(bytes, bytes + 1, used - 1) == 0,
+         "a buffer that had been given back");
+  hns_emu::allow(bytes, kSlotSize);
+  operation.slot = bytes;
+  return bytes - local_.data();
+}
+
+bool Mix::step() {
+  verify();
   while (!operations_.empty() && operations_.front().done) operations_.pop_front();
-  if (operations_.size() > 800) return;
+  if (operations_.size() > 800 || failure_ != UCS_OK) return false;
   if (random_() % 50 == 0) {
-    return check(random_() % 2 == 0 ? uct_ep_fence(ep_.get(), 0)
-                                    : uct_iface_fence(initiator_.iface(), 0));
+    check(random_() % 2 == 0 ? uct_ep_fence(ep_.get(), 0) : uct_iface_fence(initiator_.iface(), 0));
+    return true;
   }
   Operation& operation = add_operation();
   plan(operation);
   start_or_queue(operation);
+  return true;
 }
 
 void Mix::flood() {
-  for (bool started = true; started; started = start_or_queue(operations_.back())) {
+  do {
     plan_message(add_operation(), 3000);
-  }
+  } while (start_or_queue(operations_.back()) && failure_ == UCS_OK);
 }
 
 Mix::Operation& Mix::add_operation() {
@@ -93,12 +151,25 @@ Mix::Operation& Mix::add_operation() {
   operation.uct_pending_req_t::func = attempt;
   operation.uct_completion_t::func = [](uct_completion_t* completion) {
     auto& self = *static_cast<Operation*>(completion);
-    self.mix->expect(!self.done && self.status == UCS_OK, "a completion");
-    if (self.verify) self.verify();
-    self.done = true;
+    self.mix->lane_.completed += self.status == UCS_OK;
+    self.mix->complete(self);
   };
   operation.count = 1;
   return operation;
+}
+
+void Mix::complete(Operation& operation) {
+  expect(!std::exchange(operation.done, true), "the number of completions");
+  if (operation.status != UCS_OK) {
+    expect(failure_ == UCS_OK || failure_ == operation.status, "the status of a failure");
+    failure_ = operation.status;
+  } else if (operation.verify) {
+    operation.verify();
+  }
+  if (!operation.slot) return;
+  hns_emu::forbid(operation.slot, kSlotSize);
+  std::memset(operation.slot, kSpoilt, operation.data.size());
+  free_slots_.push_back({operation.slot, operation.data.size()});
 }
 
 bool Mix::start_or_queue(Operation& operation) {
@@ -114,17 +185,18 @@ ucs_status_t Mix::attempt(uct_pending_req_t* request) {
   if (status == UCS_ERR_NO_RESOURCE) return status;
   if (status != UCS_INPROGRESS) {
     operation.status = status;
-    operation.uct_completion_t::func(&operation);
+    operation.mix->complete(operation);
   }
   return UCS_OK;
 }
 
 // Operations crowd into the first bytes, so that they overlap often.
 void Mix::plan(Operation& operation) {
-  const size_t offset = random_() % (random_() % 2 == 0 ? 128 : kRemoteSize / 2);
-  const size_t length = 1 + random_() % (size_t{4} << random_() % 13);
+  const size_t offset = random_() % (random_() % 2 == 0 ? 128 : Lane::kSize - kSlotSize);
+  const size_t most = random_() % 32 == 0 ? kSlotSize : size_t{4} << random_() % 13;
+  const size_t length = 1 + random_() % most;
   const uint64_t draw = random_() % 100;
-  if (draw < 45 || free_slots_.empty()) return plan_message(operation, length / 2);
+  if (draw < 45 || free_slots_.empty()) return plan_message(operation, length / 2 % 8193);
   if (draw < 65) return plan_put(operation, offset, length);
   if (draw < 77) return plan_get(operation, offset, length);
   if (draw < 88) return plan_atomic<uint32_t>(operation, offset & ~size_t{3});
@@ -133,34 +205,32 @@ void Mix::plan(Operation& operation) {
 }
 
 void Mix::plan_message(Operation& operation, size_t length) {
-  operation.data = noise(length);
-  messages_.push_back(operation.data);
+  operation.data = message(messages_++, length);
   operation.start = [this, way = random_() % 4](Operation& self) -> ssize_t {
+    uct_ep_h ep = ep_.get();
     const uct_iov_t iov{self.data.data(), self.data.size(), nullptr, 0, 1};
-    if (way == 0) return uct_ep_am_zcopy(ep_.get(), 0, nullptr, 0, &iov, 1, 0, &self);
-    if (way == 1 || iov.length > 1024) return status_of_length(try_send(ep_.get(), self.data));
-    if (way == 2 || iov.length < 8) return uct_ep_am_short_iov(ep_.get(), 0, &iov, 1);
+    if (way == 0) return uct_ep_am_zcopy(ep, lane_.id, nullptr, 0, &iov, 1, 0, &self);
+    if (way == 1 || iov.length > 1024) return status_of_length(try_send(ep, self.data, lane_.id));
+    if (way == 2 || iov.length < 8) return uct_ep_am_short_iov(ep, lane_.id, &iov, 1);
     uint64_t header = 0;
     std::memcpy(&header, self.data.data(), 8);
-    return uct_ep_am_short(ep_.get(), 0, header, self.data.data() + 8, iov.length - 8);
+    return uct_ep_am_short(ep, lane_.id, header, self.data.data() + 8, iov.length - 8);
   };
+  operation.verify = [this] { ++lane_.accepted; };
 }
 
 void Mix::plan_put(Operation& operation, size_t offset, size_t length) {
-  operation.data = noise(length);
+  operation.data = noise(random_(), length);
   std::ranges::copy(operation.data, &model_[offset]);
-  const uint64_t to = remote_.address(offset);
+  const uint64_t to = remote(offset);
   if (length <= 8192 && random_() % 2 == 0) {
     operation.start = [=, this, packs = length > 1024 || random_() % 2 == 0](Operation& self) {
-      return packs ? status_of_length(
-                         uct_ep_put_bcopy(ep_.get(), pack, &self.data, to, remote_.key()))
-                   : ssize_t{
-                         uct_ep_put_short(ep_.get(), self.data.data(), length, to, remote_.key())};
+      return packs ? status_of_length(uct_ep_put_bcopy(ep_.get(), pack, &self.data, to, key_->rkey))
+                   : ssize_t{uct_ep_put_short(ep_.get(), self.data.data(), length, to, key_->rkey)};
     };
     return;
   }
-  const size_t slot = take_slot();
-  const size_t at = slot * kRemoteSize;
+  const size_t at = take_slot(operation);
   std::ranges::copy(operation.data, local_.data() + at);
   // The second cut often falls within the tail.
   const size_t second = length - random_() % std::min<size_t>(length, 100);
@@ -168,34 +238,26 @@ void Mix::plan_put(Operation& operation, size_t offset, size_t length) {
   operation.start = [=, this](Operation& self) {
     const std::array iov{local_.iov(at, first), local_.iov(at + first, second - first),
                          local_.iov(at + second, length - second)};
-    return uct_ep_put_zcopy(ep_.get(), iov.data(), iov.size(), to, remote_.key(), &self);
-  };
-  operation.verify = [=, this] {
-    std::memset(local_.data() + at, kSpoilt, length);
-    free_slots_.push_back(slot);
+    return uct_ep_put_zcopy(ep_.get(), iov.data(), iov.size(), to, key_->rkey, &self);
   };
 }
 
 void Mix::plan_get(Operation& operation, size_t offset, size_t length) {
   operation.data.assign(&model_[offset], &model_[offset + length]);
-  const size_t slot = take_slot();
-  uint8_t* into = local_.data() + slot * kRemoteSize;
-  const uint64_t from = remote_.address(offset);
+  const size_t at = take_slot(operation);
+  uint8_t* into = operation.slot;
+  const uint64_t from = remote(offset);
   operation.start = [=, this, bounces = length <= 8192 && random_() % 2 == 0](Operation& self) {
     const auto unpack = [](void* to, const void* data, size_t size) {
       std::memcpy(to, data, size);
     };
-    if (bounces)
-      return uct_ep_get_bcopy(ep_.get(), unpack, into, length, from, remote_.key(), &self);
+    if (bounces) return uct_ep_get_bcopy(ep_.get(), unpack, into, length, from, key_->rkey, &self);
     const size_t cut = from % length;
-    const std::array iov{local_.iov(slot * kRemoteSize, cut),
-                         local_.iov(slot * kRemoteSize + cut, length - cut)};
-    return uct_ep_get_zcopy(ep_.get(), iov.data(), iov.size(), from, remote_.key(), &self);
+    const std::array iov{local_.iov(at, cut), local_.iov(at + cut, length - cut)};
+    return uct_ep_get_zcopy(ep_.get(), iov.data(), iov.size(), from, key_->rkey, &self);
   };
   operation.verify = [=, this, &operation] {
     expect(std::memcmp(into, operation.data.data(), length) == 0, "a get");
-    std::memset(into, kSpoilt, length);
-    free_slots_.push_back(slot);
   };
 }
 
@@ -210,9 +272,9 @@ void Mix::plan_atomic(Operation& operation, size_t offset) {
   const Word result = apply(opcode, old, value, expected);
   std::memcpy(&model_[offset], &result, sizeof result);
 
-  operation.start = [=, this, at = remote_.address(offset)](Operation& self) {
+  operation.start = [=, this, at = remote(offset)](Operation& self) {
     uct_ep_h ep = ep_.get();
-    const uct_rkey_t key = remote_.key();
+    const uct_rkey_t key = key_->rkey;
     auto* fetched = reinterpret_cast<Word*>(self.fetched.data());
     const bool swaps = opcode == UCT_ATOMIC_OP_CSWAP;
     if constexpr (sizeof(Word) == 4) {
@@ -243,10 +305,12 @@ void Mix::plan_flush(Operation& operation) {
 // The flush alone must bring the memory up to date.
 void Mix::finish(const Nodes& nodes) {
   check(flush(nodes, ep_.get()));
-  expect(remote_.bytes() == model_, "the target's memory");
-  expect(std::ranges::all_of(operations_, &Operation::done), "the last flush");
-  progress_until(nodes, [this] { return messages_.empty(); });
-  if (!error_.empty()) throw std::runtime_error(error_);
+  expect(std::ranges::equal(lane_.memory, model_), "the target's memory");
+  expect(idle(), "the last flush");
+  progress_until(nodes, [this] { return lane_.received >= messages_; });
+  expect(lane_.received == messages_, "the number of messages");
+  verify();
+  operations_.clear();
 }
 
 }  // namespace uct_test

@@ -1,23 +1,39 @@
 #include "node.hpp"
 
+#include <poll.h>
 #include <ucs/debug/log_def.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <stdexcept>
 #include <thread>
 
 namespace uct_test {
 namespace {
 
+using Line = std::array<char, 512>;
+
+// Of fixed size, so that it does not look like a leak.
+struct {
+  std::mutex mutex;
+  std::array<Line, 1000> lines;
+  size_t count;
+} recent;
+
 ucs_log_func_rc_t watch_log(const char*, unsigned, const char*, ucs_log_level_t level,
                             const ucs_log_component_config_t*, const char* format, va_list list) {
-  std::array<char, 512> text;
+  Line text;
   va_list copy;
   va_copy(copy, list);
   std::vsnprintf(text.data(), text.size(), format, copy);
   va_end(copy);
+  {
+    const std::lock_guard lock(recent.mutex);
+    recent.lines[recent.count++ % recent.lines.size()] = text;
+  }
   if (std::strstr(text.data(), " paused: ")) {
     ++outages().paused;
     outages().by_access_error += std::strstr(text.data(), "access") != nullptr;
@@ -29,7 +45,7 @@ ucs_log_func_rc_t watch_log(const char*, unsigned, const char*, ucs_log_level_t 
     outages().errors += level <= UCS_LOG_LEVEL_ERROR;
     return UCS_LOG_FUNC_RC_CONTINUE;
   }
-  return UCS_LOG_FUNC_RC_STOP;
+  return outages().printed ? UCS_LOG_FUNC_RC_CONTINUE : UCS_LOG_FUNC_RC_STOP;
 }
 
 uct_component_h find_rebound() {
@@ -54,6 +70,18 @@ Owned<Handle> make(Create create, Destroy destroy) {
   return {handle, destroy};
 }
 
+void progress_or_idle(const Nodes& nodes, const std::function<bool()>& done,
+                      const std::function<void()>& idle) {
+  const auto deadline = std::chrono::steady_clock::now() + 2min;
+  while (!done()) {
+    unsigned count = 0;
+    for (const Node* node : nodes) count += node->progress();
+    if (count != 0) continue;
+    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("it hangs");
+    idle();
+  }
+}
+
 }  // namespace
 
 void check(ucs_status_t status) {
@@ -69,10 +97,16 @@ Outages& outages() {
   return seen;
 }
 
+int logged(const std::string& text) {
+  const std::lock_guard lock(recent.mutex);
+  return static_cast<int>(std::ranges::count_if(
+      recent.lines, [&](const Line& line) { return std::strstr(line.data(), text.c_str()); }));
+}
+
 Node::Node(const Options& options) {
   static uct_component_h rebound = find_rebound();
   component_ = rebound;
-  const char* named = getenv("UCX_NET_DEVICES");
+  const char* named = options.port ? options.port : getenv("UCX_NET_DEVICES");
   const std::string port = named ? named : "hns_0:1";
   const std::string device = port.substr(0, port.find(':'));
   const auto md_config = make<uct_md_config_t*>(
@@ -127,6 +161,12 @@ Address Node::address() const {
   return own;
 }
 
+int Node::arm() const {
+  int fd = -1;
+  check(uct_iface_event_fd_get(iface(), &fd));
+  return uct_iface_event_arm(iface(), UCT_EVENT_RECV | UCT_EVENT_SEND_COMP) == UCS_OK ? fd : -1;
+}
+
 Endpoint Node::connect(const Address& far) const {
   uct_ep_params_t params{};
   params.field_mask =
@@ -153,25 +193,31 @@ void Memory::register_with(const Node& node) {
         return uct_md_mem_reg(node.md(), data_, length_, UCT_MD_MEM_ACCESS_ALL, out);
       },
       [md = node.md()](uct_mem_h handle) { uct_md_mem_dereg(md, handle); });
-  std::array<char, 255> packed;
-  check(uct_md_mkey_pack(node.md(), handle_.get(), packed.data()));
+  check(uct_md_mkey_pack(node.md(), handle_.get(), packed_.data()));
+  key_ = unpack(node, packed_);
+}
+
+Key unpack(const Node& node, const PackedKey& packed) {
   auto bundle = std::make_unique<uct_rkey_bundle_t>();
   check(uct_rkey_unpack(node.component(), packed.data(), bundle.get()));
-  key_ = {bundle.release(), [component = node.component()](uct_rkey_bundle_t* unpacked) {
+  return {bundle.release(), [component = node.component()](uct_rkey_bundle_t* unpacked) {
             uct_rkey_release(component, unpacked);
             delete unpacked;
           }};
 }
 
 void progress_until(const Nodes& nodes, const std::function<bool()>& done) {
-  const auto deadline = std::chrono::steady_clock::now() + 2min;
-  while (!done()) {
-    unsigned count = 0;
-    for (const Node* node : nodes) count += node->progress();
-    if (count != 0) continue;
-    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error("it hangs");
-    std::this_thread::yield();
-  }
+  progress_or_idle(nodes, done, std::this_thread::yield);
+}
+
+void sleep_until(const Nodes& nodes, const std::function<bool()>& done) {
+  progress_or_idle(nodes, done, [&] {
+    std::vector<pollfd> events;
+    for (const Node* node : nodes) {
+      if (events.emplace_back(pollfd{node->arm(), POLLIN}).fd < 0) return;
+    }
+    poll(events.data(), events.size(), 10);
+  });
 }
 
 void submit(const Nodes& nodes, const std::function<ssize_t()>& start) {
@@ -180,13 +226,13 @@ void submit(const Nodes& nodes, const std::function<ssize_t()>& start) {
   if (result < 0) check(static_cast<ucs_status_t>(result));
 }
 
-ssize_t try_send(uct_ep_h ep, const Bytes& message) {
+ssize_t try_send(uct_ep_h ep, const Bytes& message, uint8_t id) {
   const auto pack = [](void* to, void* from) {
     const Bytes& bytes = *static_cast<const Bytes*>(from);
     std::copy(bytes.begin(), bytes.end(), static_cast<uint8_t*>(to));
     return bytes.size();
   };
-  return uct_ep_am_bcopy(ep, 0, pack, const_cast<Bytes*>(&message), 0);
+  return uct_ep_am_bcopy(ep, id, pack, const_cast<Bytes*>(&message), 0);
 }
 
 void send(const Nodes& nodes, uct_ep_h ep, const Bytes& message) {

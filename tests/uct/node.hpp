@@ -34,10 +34,13 @@ struct Outages {
   std::atomic<int> by_access_error = 0;
   std::atomic<int> errors = 0;
   std::atomic<int> firewall_warnings = 0;
+  std::atomic<bool> printed = false;  // Pauses are printed as well as counted.
 
   bool ongoing() const { return paused > resumed; }
 };
 Outages& outages();
+// How many of the last 1,000 lines that UCX has logged in this process contain the text.
+int logged(const std::string& text);
 
 struct Completion : uct_completion_t {
   Completion() : uct_completion_t{[](uct_completion_t*) {}, 1, UCS_OK} {}
@@ -56,6 +59,7 @@ class Node {
   struct Options {
     bool handles_errors = true;
     size_t alignment = 1;
+    const char* port = nullptr;  // By default UCX_NET_DEVICES, or else hns_0:1.
   };
 
   Node() : Node(Options{}) {}
@@ -64,6 +68,8 @@ class Node {
   Address address() const;
   Endpoint connect(const Address& far) const;
   unsigned progress() const { return uct_worker_progress(worker_.get()); }
+  // The descriptor to sleep on, or -1 if there is something to progress.
+  int arm() const;
 
   uct_component_h component() const { return component_; }
   uct_md_h md() const { return md_.get(); }
@@ -82,6 +88,10 @@ class Node {
   Owned<uct_iface_h> iface_;
 };
 
+using PackedKey = std::array<char, 32>;
+using Key = Owned<uct_rkey_bundle_t*>;
+Key unpack(const Node& node, const PackedKey& packed);
+
 // Registered memory, with its key as a peer would unpack it.
 class Memory {
  public:
@@ -91,6 +101,7 @@ class Memory {
   uint8_t* data() const { return data_; }
   uint64_t address(size_t offset = 0) const { return reinterpret_cast<uintptr_t>(data_ + offset); }
   uct_rkey_t key() const { return key_->rkey; }
+  const PackedKey& packed_key() const { return packed_; }
   uct_iov_t iov(size_t offset, size_t length) const {
     return {data_ + offset, length, handle_.get(), 0, 1};
   }
@@ -105,17 +116,20 @@ class Memory {
   uint8_t* data_;
   size_t length_;
   Owned<uct_mem_h> handle_;
-  Owned<uct_rkey_bundle_t*> key_;
+  PackedKey packed_{};
+  Key key_;
 };
 
 using Nodes = std::vector<const Node*>;
 
 // Progresses the nodes until `done`. Throws after two minutes, which is a hang.
 void progress_until(const Nodes& nodes, const std::function<bool()>& done);
+// The same, but asleep on their event descriptors while idle. It asks `done` every 10 ms at least.
+void sleep_until(const Nodes& nodes, const std::function<bool()>& done);
 
 // Progresses the nodes until `start` finds resources. Throws if it fails.
 void submit(const Nodes& nodes, const std::function<ssize_t()>& start);
-ssize_t try_send(uct_ep_h ep, const Bytes& message);
+ssize_t try_send(uct_ep_h ep, const Bytes& message, uint8_t id = 0);
 void send(const Nodes& nodes, uct_ep_h ep, const Bytes& message);
 ucs_status_t flush(const Nodes& nodes, uct_ep_h ep, unsigned flags = 0);
 

@@ -1,5 +1,12 @@
 find_package(GTest REQUIRED)
 
+# As add_test, for a full count that only scripts/soak runs.
+function(add_soak_test)
+  cmake_parse_arguments(PARSE_ARGV 0 test "" NAME "")
+  add_test(NAME ${test_NAME} CONFIGURATIONS soak ${test_UNPARSED_ARGUMENTS})
+  set_property(TEST ${test_NAME} APPEND PROPERTY LABELS soak)
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

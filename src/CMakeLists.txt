@@ -21,8 +21,10 @@ target_include_directories(rebound_protocol PUBLIC .)
 
 add_library(rebound_transport STATIC
   transport/buffers.cpp transport/channel_fault.cpp transport/channel_post.cpp
-  transport/channel_receive.cpp transport/channel_send.cpp transport/epoch.cpp transport/hns.cpp
-  transport/interface.cpp transport/link.cpp transport/pins.cpp transport/port.cpp
+  transport/channel_receive.cpp transport/channel_send.cpp transport/epoch.cpp transport/fork.cpp
+  transport/handles.cpp transport/hns.cpp
+  transport/interface.cpp transport/limits.cpp transport/link.cpp transport/mappings.cpp
+  transport/pins.cpp transport/port.cpp
   transport/queues.cpp transport/random.cpp transport/receive_queue.cpp transport/regions.cpp)
 target_link_libraries(rebound_transport PUBLIC rebound_protocol PkgConfig::VERBS)
 

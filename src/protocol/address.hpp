@@ -3,6 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+
+#include "protocol/frame.hpp"
 
 // What programs pass around for Rebound. Nothing that a reset changes is needed from any of it.
 namespace rebound::protocol {
@@ -51,6 +54,8 @@ struct InterfaceAddress {
   std::array<Ip, 2> hosts;  // Callers alternate between those that are set.
   uint16_t port;
   std::array<uint8_t, 6> reserved;
+
+  constexpr bool callable() const { return token != 0 && port != 0 && hosts[0] != Ip{}; }
 };
 static_assert(sizeof(InterfaceAddress) == 48, "UCP allows 63 bytes");
 
@@ -61,5 +66,17 @@ struct Key {
   uint32_t epoch;  // Zero: no hint.
   uint32_t rkey;
 };
+
+// These take the bytes as a program passed them, and are empty for what Rebound never packs.
+
+inline std::optional<InterfaceAddress> read_interface_address(const void* packed) {
+  const auto address = load<InterfaceAddress>(packed);
+  return address.callable() ? std::optional(address) : std::nullopt;
+}
+
+inline std::optional<Key> read_key(const void* packed) {
+  const auto key = load<Key>(packed);
+  return key.region != 0 ? std::optional(key) : std::nullopt;
+}
 
 }  // namespace rebound::protocol

@@ -97,6 +97,11 @@ struct Reply {
   uint64_t value;
 };
 
+// An ack frame may end in this: how many of its sender's frames the sender knows to have arrived.
+struct Receipt {
+  uint64_t acked;
+};
+
 struct KeyRequest {
   uint64_t region;
 };

@@ -1,6 +1,15 @@
 #include "protocol/greeting.hpp"
 
 namespace rebound::protocol {
+namespace {
+
+// Link numbers leave room to rise, and an epoch of zero would match every key without a hint.
+bool possible(const Offer& offer) {
+  return offer.link != 0 && offer.link < UINT64_MAX / 2 && offer.end.epoch != 0 &&
+         offer.end.port.mtu >= 1 && offer.end.port.mtu <= 5;
+}
+
+}  // namespace
 
 std::variant<Greeting, Unreadable> read_greeting(Bytes bytes) {
   const auto magic = parse<uint32_t>(bytes);
@@ -16,6 +25,9 @@ std::variant<Greeting, Unreadable> read_greeting(Bytes bytes) {
   if (preamble->length < sizeof(Greeting)) return Unreadable::kGarbage;
   const auto greeting = load<Greeting>(bytes.data());
   if (greeting.type > Greeting::Type::kIncompatible) return Unreadable::kGarbage;
+  if (greeting.type == Greeting::Type::kOffer && !possible(greeting.offer)) {
+    return Unreadable::kGarbage;
+  }
   return greeting;
 }
 

@@ -1,5 +1,7 @@
 #include "protocol/handshake.hpp"
 
+#include "protocol/marks.hpp"
+
 namespace rebound::protocol {
 
 std::optional<Offer> Handshake::offer() const {
@@ -8,11 +10,12 @@ std::optional<Offer> Handshake::offer() const {
 }
 
 void Handshake::hear(const Offer& offer, const Counts& counts) {
-  if (offer.link < link_) return;
+  if (offer.link < link_) return mark<"an offer for an old link is ignored">();
   if (offer.link > link_) {
     link_ = offer.link;
     forget_far();
     // A QP that was never connected has carried nothing, and can take the new number.
+    if (phase_ == Phase::kOffer) mark<"an unused QP takes a higher link number">();
     if (phase_ >= Phase::kConfirm) phase_ = Phase::kFence;
   }
   // Only the first counts say where replay starts: later ones may include this link's frames.

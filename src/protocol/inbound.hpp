@@ -32,6 +32,9 @@ class Inbound {
   void release() { ++released_; }
   void request_ack() { requested_ = true; }
 
+  void take(const Receipt& receipt) { known_ = receipt.acked; }
+
+  bool count_is_known() const { return known_ == received_; }
   uint64_t received() const { return received_; }
   uint64_t released() const { return released_; }
   bool refused() const { return refused_; }
@@ -57,6 +60,7 @@ class Inbound {
   uint64_t released_ = 0;
   uint64_t told_received_ = 0;
   uint64_t told_released_ = 0;
+  uint64_t known_ = 0;
   bool requested_ = false;
   bool refused_ = false;
 };

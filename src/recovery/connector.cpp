@@ -1,5 +1,7 @@
 #include "recovery/connector.hpp"
 
+#include "protocol/marks.hpp"
+
 namespace rebound::recovery {
 
 using protocol::Greeting;
@@ -45,7 +47,7 @@ Time Connector::step(Time now, const std::string& obstacle) {
   next = std::min(next, step_peers(now));
 
   if (site_.closing && !lingered_ &&
-      std::ranges::all_of(peers_, [](const auto& entry) { return entry.second->said_goodbye(); })) {
+      std::ranges::all_of(peers_, [](const auto& entry) { return entry.second->ending(); })) {
     lingered_ = true;
     stop("", now);
     next = std::min(next, keep_queues(now));
@@ -60,6 +62,7 @@ Time Connector::keep_queues(Time now) {
   if (!epoch || epoch->resetting()) return kNever;
   if (const transport::Queues* queues = links_.queues(); queues && !stopped_) {
     if (!queues->failure() || epoch->probe()) return kNever;
+    mark<"the shared queues are rebuilt alone">();
     stop(queues->failure(), now);
   }
   // An interface that nobody talks to pins no memory.
@@ -70,14 +73,13 @@ Time Connector::keep_queues(Time now) {
     if (stopped_) {
       if (epoch->probe()) return kNever;
       destroy();
-      if (!epoch->works() && (epoch->resetting() || now - trouble_since_ < site_.timeout)) {
-        throw std::runtime_error("the device cannot be shown to have stopped the old queues");
-      }
+      links_.prove_stopped(now - trouble_since_ >= site_.timeout);
       release();
     }
     if (lingered_) return now;
     links_.build(*epoch);
   } catch (const std::exception& error) {
+    mark<"a step towards the shared queues fails">();
     site_.obstacle = error.what();
     epoch->probe();
     return retry_at_ = now + backoff(now - trouble_since_);
@@ -121,6 +123,11 @@ void Connector::break_links(const std::vector<uint64_t>& generations, const Fenc
   }
 }
 
+void Connector::on_pins_served() {
+  const std::lock_guard lock(interface_.lock());
+  interface_.on_pins_served();
+}
+
 void Connector::take_notices(Time now) {
   if (!interface_.has_notices()) return;
   const std::lock_guard lock(interface_.lock());
@@ -161,6 +168,7 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
   };
   const auto failed = failed_.find(token);
   if (failed != failed_.end() && greeting.from_generation <= failed->second) {
+    mark<"a failed channel is refused">();
     return short_answer(Greeting::Type::kFailed);
   }
 
@@ -171,12 +179,14 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
     unsettled_.push_back_once(peer);
     if (place == Peer::Place::kSame) return peer.answer(greeting, now);
     if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
+    mark<"a peer calls about a newer channel">();
     peer.give_up(transport::Fault::kBroken, "the peer has given the channel up");
     return short_answer(Greeting::Type::kWait);
   }
 
   if (greeting.to_generation != 0) return short_answer(Greeting::Type::kFailed);
   if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
+  if (!greeting.from.callable()) return short_answer(Greeting::Type::kFailed);
   if (greeting.type != Greeting::Type::kOffer) return short_answer(Greeting::Type::kWait);
   std::unique_lock lock(interface_.lock());
   Peer& peer = adopt(interface_.channel_to(greeting.from), now);

@@ -47,6 +47,8 @@ class Connector {
 
   void break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter, Time now);
 
+  void on_pins_served();
+
   bool finished() const { return disowned_ && lingered_ && !links_.queues(); }
 
  private:

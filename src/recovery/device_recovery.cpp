@@ -1,5 +1,7 @@
 #include "recovery/device_recovery.hpp"
 
+#include "protocol/marks.hpp"
+
 namespace rebound::recovery {
 
 Time DeviceRecovery::step(Time now) {
@@ -16,6 +18,7 @@ Time DeviceRecovery::step(Time now) {
     // The page, DEVICE_FATAL and a successful destroy can all come while the NIC still runs. One
     // that hangs for good never gives the proof, and closing it is then all that can be done.
     if (!nic_.disassociated() && now - since_ < timeout_) return now + backoff(now - since_);
+    if (now - since_ >= timeout_) mark<"a device is closed at the time-out">();
     nic_.tear_down();
     state_ = State::kAway;
   }

@@ -1,5 +1,7 @@
 #include "recovery/links.hpp"
 
+#include "protocol/marks.hpp"
+
 namespace rebound::recovery {
 
 using transport::Link;
@@ -31,7 +33,7 @@ void Links::release() {
   queues_.reset();
 }
 
-Links::LinkPtr Links::create(const void* owner) {
+Links::LinkPtr Links::create(uint64_t owner) {
   const transport::Route route =
       transport::find_route(queues_->epoch().context(), interface_.port());
   const size_t segments = interface_.device().info().max_segments;
@@ -42,6 +44,7 @@ Links::LinkPtr Links::create(const void* owner) {
         std::make_unique<Link>(*queues_, interface_.buffers(), interface_.lock(), route, segments);
     const auto reserved = reserved_.find(link->end().qp);
     if (reserved != reserved_.end() && reserved->second != owner) {
+      mark<"a QP number is kept for the peer that knows it">();
       kept_[reserved->second] = std::exchange(link, nullptr);
     }
   }
@@ -50,7 +53,7 @@ Links::LinkPtr Links::create(const void* owner) {
   return link;
 }
 
-void Links::vacate(uint32_t qp, const void* owner) {
+void Links::vacate(uint32_t qp, uint64_t owner) {
   const auto reserved = reserved_.find(qp);
   if (reserved != reserved_.end() && reserved->second == owner) reserved_.erase(reserved);
   if (running()) kept_.erase(owner);
@@ -74,6 +77,26 @@ void Links::release(LinkPtr link) {
   link->drain();
   const transport::ReceiveQueue* shared = queues_->shared_receives();
   if (running_ && shared && shared->worn_out()) queues_->fail("shared receives have been lost");
+}
+
+void Links::prove_stopped(bool overdue) {
+  try {
+    queues_->epoch().prove_working();
+  } catch (const std::system_error&) {
+    if (!overdue || queues_->epoch().resetting()) throw;
+  }
+}
+
+transport::Pinning Links::fill(transport::ReceiveQueue& queue) {
+  for (;;) {
+    std::unique_lock lock(interface_.lock());
+    transport::Pin* lacking = interface_.refill(queue);
+    lock.unlock();
+    if (!lacking) return transport::Pinning::kDone;
+    if (const auto pinning = lacking->ensure(); pinning != transport::Pinning::kDone) {
+      return pinning;
+    }
+  }
 }
 
 }  // namespace rebound::recovery

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <unordered_map>
 
@@ -25,23 +26,30 @@ class Links {
   transport::Queues* queues() const { return queues_.get(); }
   bool running() const { return running_ && queues_->usable(); }
 
-  // One link, likewise. create() throws if it has to be tried again.
-  LinkPtr create(const void* owner);
+  // One link, likewise, for the channel whose generation is `owner`. create() throws if it has to
+  // be tried again.
+  LinkPtr create(uint64_t owner);
   void destroy(transport::Link& link);
   void release(LinkPtr link);  // Only after the fence.
 
+  // Ends the fence on a device that is not resetting, after destroy. Throws if it has to be tried
+  // again; once `overdue`, it makes do without proof.
+  void prove_stopped(bool overdue);
+  // Posts receives, and registers their buffers first if need be.
+  transport::Pinning fill(transport::ReceiveQueue& queue);
+
   // A peer that has not heard of a reset may still send to the QP number that it knows. Until
   // vacate(), only that peer's own link may have the number again.
-  void reserve(uint32_t qp, const void* owner) { reserved_[qp] = owner; }
-  void vacate(uint32_t qp, const void* owner);
+  void reserve(uint32_t qp, uint64_t owner) { reserved_[qp] = owner; }
+  void vacate(uint32_t qp, uint64_t owner);
 
  private:
   transport::Interface& interface_;
   const bool share_receives_;
   bool running_ = false;
   std::unique_ptr<transport::Queues> queues_;
-  std::unordered_map<uint32_t, const void*> reserved_;
-  std::unordered_map<const void*, LinkPtr> kept_;  // Drew a reserved number: kept for its owner.
+  std::unordered_map<uint32_t, uint64_t> reserved_;
+  std::map<uint64_t, LinkPtr> kept_;  // Drew a reserved number: kept for its owner.
 };
 
 }  // namespace rebound::recovery

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "transport/fork.hpp"
+
 namespace rebound::recovery {
 
 using protocol::Greeting;
@@ -15,6 +17,7 @@ void Listener::serve(uint64_t token, Control::Answer answer) {
 // Idle connections make way for new ones, so they cannot keep a real handshake out.
 void Listener::accept_callers() {
   for (size_t turn = 0; turn < kMaxCallers; ++turn) {
+    std::optional<transport::NoFork> no_fork(std::in_place);
     const int fd = accept4(socket_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 && errno == EAGAIN) return;
     if (fd < 0) {  // Most likely out of descriptors. The listener stays ready, so do not spin.
@@ -23,9 +26,11 @@ void Listener::accept_callers() {
       deaf_until_ = poller_.now() + 10ms;
       return;
     }
+    transport::Fd accepted(fd, "accept");
+    no_fork.reset();
     if (callers_.size() == kMaxCallers) callers_.pop_front();
-    listen_to(callers_.emplace(callers_.end(), transport::Fd(fd, "accept"),
-                               poller_.now() + kCallerPatience));
+    listen_to(
+        callers_.emplace(callers_.end(), std::move(accepted), poller_.now() + kCallerPatience));
   }
 }
 

@@ -1,5 +1,6 @@
 #include "recovery/peer.hpp"
 
+#include "protocol/marks.hpp"
 #include "recovery/log.hpp"
 
 namespace rebound::recovery {
@@ -11,11 +12,12 @@ Time Peer::step(Time now) {
   count_time(now);
   read_channel(now);
   follow_call(now);
-  if (site_.closing) begin_leaving(now);
+  if (site_.closing) leave(now);
   if (now >= retry_at_) {
     try {
       advance(now);
     } catch (const std::exception& error) {
+      mark<"a step towards a link fails">();
       obstacle_ = error.what();
       retry_at_ = now + backoff(waited_);
       if (handshake_.phase() == Phase::kConnect) stop("", now);
@@ -33,6 +35,7 @@ void Peer::count_time(Time now) {
   if (up_ || (call_ && call_->state == Call::State::kUnanswered)) return;
   waited_ += passed;
   if (waited_ < site_.timeout) return;
+  mark<"an outage outlasts the time-out">();
   give_up(Fault::kTimedOut, "no recovery within " + milliseconds(site_.timeout) + ": " +
                                 (site_.links.running() ? obstacle_ : site_.obstacle));
 }
@@ -93,7 +96,7 @@ void Peer::advance(Time now) {
   }
   if (handshake_.phase() == Phase::kCreate) {
     if (!site_.links.running()) return;
-    link_ = site_.links.create(this);
+    link_ = site_.links.create(generation());
     handshake_.created(link_->end());
     dial_at_ = now;
   }
@@ -112,12 +115,12 @@ void Peer::advance(Time now) {
 bool Peer::fence() {
   if (!link_) return true;
   if (!site_.links.running()) return false;
-  transport::Epoch& epoch = site_.links.queues()->epoch();
-  if (epoch.probe()) return false;
-  destroy_link();
-  if (!epoch.works() && (epoch.resetting() || waited_ < site_.timeout)) {
-    throw std::runtime_error("the device cannot be shown to have stopped the old link");
+  if (site_.links.queues()->epoch().probe()) {
+    mark<"a broken link turns out to be a reset">();
+    return false;
   }
+  destroy_link();
+  site_.links.prove_stopped(waited_ >= site_.timeout);
   release_link();
   return true;
 }
@@ -128,7 +131,7 @@ void Peer::destroy_link() {
   if (link_->far_epoch() != 0) {
     forget_old_qp();
     old_qp_ = link_->end().qp;
-    site_.links.reserve(link_->end().qp, this);
+    site_.links.reserve(link_->end().qp, generation());
   }
   site_.links.destroy(*link_);
 }
@@ -142,16 +145,17 @@ void Peer::release_link() {
 }
 
 void Peer::forget_old_qp() {
-  if (old_qp_) site_.links.vacate(*old_qp_, this);
+  if (old_qp_) site_.links.vacate(*old_qp_, generation());
   old_qp_.reset();
 }
 
 void Peer::connect() {
+  // What is still missing is asked for once the link is in use.
+  const transport::Pinning pinning = site_.links.fill(link_->receives());
+  if (pinning == transport::Pinning::kOverLimit) return give_up(Fault::kBroken, explain(pinning));
   link_->connect(handshake_.far().end);
   forget_old_qp();
   const std::lock_guard lock(site_.interface.lock());
-  const transport::Pinning pinning = site_.interface.refill(link_->receives());
-  if (pinning == transport::Pinning::kOverLimit) return give_up(Fault::kBroken, explain(pinning));
   replayed_ = channel_->resume(*link_, handshake_.far().counts);
   attached_ = true;
   handshake_.connected();

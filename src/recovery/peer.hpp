@@ -55,7 +55,7 @@ class Peer : public protocol::Hook<Peer> {
 
   bool settled() const { return ended_ || (up_ && !ending_ && !site_.closing); }
   bool ended() const { return ended_; }
-  bool said_goodbye() const { return ending_.has_value(); }
+  bool ending() const { return ending_.has_value(); }
   // Whether its process may still be there and call about this channel.
   bool may_call_again() const { return ending_ && ending_->fault != transport::Fault::kPeerLeft; }
   uint64_t token() const { return channel_->far().token; }
@@ -82,7 +82,7 @@ class Peer : public protocol::Hook<Peer> {
   void dial(Time now);
   void follow_call(Time now);
   void hang_up();
-  void begin_leaving(Time now);
+  void leave(Time now);
   std::string name() const;
 
   Site& site_;
@@ -97,7 +97,8 @@ class Peer : public protocol::Hook<Peer> {
   bool up_ = false;
   bool outstanding_ = false;  // The channel has operations under way.
   bool in_outage_ = false;
-  bool leaving_ = false;  // The log is empty, and the peer is being told the final counts.
+  bool leaving_ = false;     // The log is empty, and the peer is being told the final counts.
+  bool owes_count_ = false;  // The peer may lack them.
   bool ended_ = false;
   std::optional<transport::Failure> ending_;
   uint64_t replayed_ = 0;
@@ -108,6 +109,7 @@ class Peer : public protocol::Hook<Peer> {
   Time up_since_;
   std::optional<uint64_t> retired_when_up_;  // Empty if nothing was outstanding then.
   Time retry_at_;
+  Time left_at_;
   std::string obstacle_;
 
   std::unique_ptr<Call> call_;

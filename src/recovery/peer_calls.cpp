@@ -1,4 +1,5 @@
 // What a Peer says and hears on the control network.
+#include "protocol/marks.hpp"
 #include "recovery/log.hpp"
 #include "recovery/peer.hpp"
 
@@ -15,6 +16,8 @@ constexpr Duration kDialPatience = 1s;
 constexpr Duration kFirewallWarning = 5s;
 // A goodbye may be waiting to be read when the first refusal comes.
 constexpr Duration kRefusalGrace = 50ms;
+// A peer that knows the final count is told goodbye only so that it can free its link.
+constexpr Duration kCourtesy = 100ms;
 
 }  // namespace
 
@@ -76,6 +79,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   if (ending_) return;
 
   if (greeting.type == Greeting::Type::kGoodbye) {
+    mark<"a peer says goodbye">();
     give_up(Fault::kPeerLeft, "the peer at " + name() + " has closed");
     stop("", now);
     const std::lock_guard lock(site_.interface.lock());
@@ -83,6 +87,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   } else if (greeting.type == Greeting::Type::kOffer && !leaving_) {
     handshake_.hear(greeting.offer, greeting.counts);
     if (attached_ && handshake_.phase() == Phase::kFence) {
+      mark<"a peer's word breaks a link">();
       stop(greeting.planned != 0 ? "" : "the peer lost the link", now);
     }
   } else {
@@ -127,13 +132,14 @@ void Peer::follow_call(Time now) {
   const bool lost = state == Call::State::kDialing || state == Call::State::kLost;
   if (leaving_) {
     // The peer's last frames may not have been acked, so it must get the final count.
-    if (!lost || greeting().counts.received == 0) give_up(Fault::kPeerLeft, "the interface closed");
+    if (!lost || !owes_count_) give_up(Fault::kPeerLeft, "the interface closed");
   } else if (state == Call::State::kAnswered) {
     hear(reply, now);
   } else if (state == Call::State::kIncompatible) {
     give_up(Fault::kBroken,
             "the peer at " + name() + " runs a release of Rebound that is incompatible");
   } else if (state == Call::State::kRefused) {
+    mark<"a call is refused">();
     dial_at_ = now + kRefusalGrace;
     if (++refusals_ == 2) give_up(Fault::kPeerLeft, "the peer at " + name() + " is gone");
   } else {
@@ -148,8 +154,13 @@ void Peer::follow_call(Time now) {
 }
 
 // Closing lingers until the log is empty. The count is final only once the link has stopped.
-void Peer::begin_leaving(Time now) {
-  if (leaving_ || ending_) return;
+void Peer::leave(Time now) {
+  if (ending_) return;
+  if (leaving_) {
+    if (owes_count_ || now < left_at_ + kCourtesy) return;
+    mark<"a goodbye that is not owed is given up">();
+    return give_up(Fault::kPeerLeft, "the interface closed");
+  }
   {
     const std::lock_guard lock(site_.interface.lock());
     if (!channel_->log_is_empty()) return channel_->hurry(UINT64_MAX);
@@ -157,8 +168,10 @@ void Peer::begin_leaving(Time now) {
   stop("", now);
   hang_up();
   leaving_ = true;
-  dial_at_ = retry_at_ = now;
+  dial_at_ = retry_at_ = left_at_ = now;
   if (far_generation_ == 0) give_up(Fault::kPeerLeft, "the interface closed");
+  const std::lock_guard lock(site_.interface.lock());
+  owes_count_ = !channel_->count_is_known() || channel_->counts().refused != 0;
 }
 
 }  // namespace rebound::recovery

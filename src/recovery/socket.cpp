@@ -2,14 +2,13 @@
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
-#include <pthread.h>
 #include <ucs/sys/sock.h>
 
 #include <array>
 #include <cstring>
-#include <mutex>
 
 #include "recovery/control.hpp"
+#include "transport/fork.hpp"
 #include "transport/random.hpp"
 
 namespace rebound::recovery {
@@ -36,29 +35,12 @@ union SocketAddress {
 };
 
 Fd open_socket(const SocketAddress& address) {
+  const transport::NoFork no_fork;
   return {socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"};
 }
 
 void set_option(const Fd& fd, int level, int option, int value) {
   check(setsockopt(fd.get(), level, option, &value, sizeof value), "setsockopt");
-}
-
-struct OpenSockets {
-  std::mutex mutex;
-  protocol::List<Socket> all;
-};
-
-// Never destroyed: the background thread runs on while the process exits.
-OpenSockets& open_sockets() {
-  static OpenSockets& sockets = *[] {
-    pthread_atfork([] { open_sockets().mutex.lock(); }, [] { open_sockets().mutex.unlock(); },
-                   [] {
-                     while (Socket* socket = open_sockets().all.pop_front()) close(socket->fd());
-                     open_sockets().mutex.unlock();
-                   });
-    return new OpenSockets;
-  }();
-  return sockets;
 }
 
 }  // namespace
@@ -78,17 +60,6 @@ std::optional<protocol::Ip> address_of(const std::string& interface) {
   protocol::Ip host{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
   std::memcpy(&host[kIpv4Offset], &address.v4.sin_addr, sizeof(in_addr));
   return host;
-}
-
-Socket::Socket(Fd fd) : fd_(std::move(fd)) {
-  const std::lock_guard lock(open_sockets().mutex);
-  open_sockets().all.push_back(*this);
-}
-
-Socket::~Socket() {
-  const std::lock_guard lock(open_sockets().mutex);
-  protocol::List<Socket>::remove(*this);
-  fd_ = {};
 }
 
 // Starting at random keeps a host's ranks from all trying the same ports.

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "protocol/greeting.hpp"
-#include "protocol/list.hpp"
 #include "transport/handles.hpp"
 
 namespace rebound::recovery {
@@ -21,12 +20,10 @@ struct PortRange {
   uint16_t last = 0;
 };
 
-// A non-blocking TCP socket that carries greetings. A forked child does not inherit it: a copy
-// that lived on would make a dead process look merely stopped.
-class Socket : public protocol::Hook<Socket> {
+// A non-blocking TCP socket that carries greetings.
+class Socket {
  public:
-  explicit Socket(transport::Fd fd);
-  ~Socket();
+  explicit Socket(transport::Fd fd) : fd_(std::move(fd)) {}
 
   static transport::Fd listen(const protocol::Ip& host, PortRange ports);
   // Starts to connect. Throws if that fails at once.

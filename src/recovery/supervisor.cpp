@@ -1,5 +1,6 @@
 #include "recovery/supervisor.hpp"
 
+#include "protocol/marks.hpp"
 #include "recovery/log.hpp"
 
 namespace rebound::recovery {
@@ -30,7 +31,24 @@ Time Supervisor::step(Time now) {
     next = std::min(next, connector->step(poller_.now(), recovery_.obstacle()));
   }
   std::erase_if(connectors_, [](const auto& connector) { return connector->finished(); });
-  return next;
+  return std::min(next, serve_pins(poller_.now()));
+}
+
+Time Supervisor::serve_pins(Time now) {
+  transport::Pins& pins = device_.pins();
+  if (!pins.has_requests()) return kNever;
+  if (now < pin_retry_at_) return pin_retry_at_;
+  // Trouble that has not been seen for a while is over.
+  if (now > pin_retry_at_ + 1s) pin_trouble_since_ = kNever;
+  if (pins.serve()) {
+    pin_trouble_since_ = kNever;
+  } else {
+    mark<"registering backs off">();
+    pin_trouble_since_ = std::min(pin_trouble_since_, now);
+    pin_retry_at_ = poller_.now() + backoff(now - pin_trouble_since_);
+  }
+  for (const auto& connector : connectors_) connector->on_pins_served();
+  return kNever;  // A new request has raised the alarm.
 }
 
 bool Supervisor::idle() const {

@@ -33,6 +33,7 @@ class Supervisor final : private Nic {
 
  private:
   DeviceRecovery::State try_to_open();
+  Time serve_pins(Time now);
 
   const char* reset_cause() override;
   void stop(const char* cause, Time now) override;
@@ -45,6 +46,8 @@ class Supervisor final : private Nic {
   Outage outage_;
   DeviceRecovery recovery_;
   std::optional<Poller::Watch> events_;
+  Time pin_trouble_since_ = kNever;
+  Time pin_retry_at_;
   std::vector<std::unique_ptr<Connector>> connectors_;
 };
 

@@ -17,15 +17,17 @@ namespace rebound::transport {
 
 class Interface;
 
-struct Due;      // Has something to post when the interface settles.
-struct Active;   // Needs the timer.
-struct Noticed;  // Needs the background thread.
+struct Due;       // Has something to post when the interface settles.
+struct Active;    // Needs the timer.
+struct Noticed;   // Needs the background thread.
+struct Unpinned;  // Waits for memory to be registered.
 
 // The numbered, two-way stream to another interface. It outlives any hardware.
 // Every call needs the interface's lock. The parts are in channel_*.cpp; send() is in send.hpp.
 class Channel : public protocol::Hook<Due>,
                 public protocol::Hook<Active>,
                 public protocol::Hook<Noticed>,
+                public protocol::Hook<Unpinned>,
                 public std::enable_shared_from_this<Channel> {
  public:
   Channel(Interface& interface, const protocol::InterfaceAddress& far, uint64_t generation)
@@ -72,6 +74,7 @@ class Channel : public protocol::Hook<Due>,
   void on_delivered();
   void on_sent(uint64_t ticket);
   void on_send_error(ibv_wc_status status, uint64_t ticket);
+  void on_pins_served();
   void settle();
   // False once it no longer needs the timer.
   bool tick(Time now, Duration silence);
@@ -99,6 +102,8 @@ class Channel : public protocol::Hook<Due>,
   protocol::Counts counts() const {
     return {inbound_.received(), inbound_.released(), inbound_.refused()};
   }
+  // Whether the peer has said that it knows of every frame that this side has received.
+  bool count_is_known() const { return inbound_.count_is_known(); }
   bool log_is_empty() const { return log_.empty(); }
   bool idle() const { return log_.empty() && held_.empty() && fetches_.empty(); }
   uint64_t retired() const { return log_.retired(); }
@@ -114,6 +119,8 @@ class Channel : public protocol::Hook<Due>,
   inline bool joins_open_frame(uint64_t sender, protocol::Cargo cargo, size_t length) const;
   inline std::byte* append(protocol::Kind kind, size_t length, const protocol::Range& range);
   bool should_pack(size_t length);
+  // Opens a frame for this record and those after it. False if the record should go alone.
+  bool share_frame(Sender& sender, protocol::Cargo cargo, size_t length);
   void open_frame(uint64_t sender, protocol::Cargo cargo);
   void close_frame(bool full);
   void log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo);
@@ -126,8 +133,13 @@ class Channel : public protocol::Hook<Due>,
   void pump();
   bool post_frame(Buffer& frame);
   bool post_transfer(Transfer& transfer);
+  Pinning need(Pin& pin) { return pin.ready() ? Pinning::kDone : await(pin); }
+  Pinning need(Region& region, const Regions::Access& regions);
+  [[gnu::cold]] Pinning await(Pin& pin);
+  [[gnu::cold]] bool await_memory(Transfer& transfer, Region* region);
   std::optional<uint32_t> resolve_key(const protocol::Key& key);
   void post_controls();
+  bool owes_receipt() const { return confirmed_ && log_.acked() != receipted_; }
   void post_control(protocol::Kind kind, const void* body, size_t length);
   void post(ibv_send_wr& request);
   protocol::KeyReply& grant_for(uint64_t region) { return grants_[region % grants_.size()]; }
@@ -151,6 +163,7 @@ class Channel : public protocol::Hook<Due>,
   bool wanted_ = false;     // The background thread has been asked for a first link.
   bool bursting_ = false;   // The open frame waits for more, though it could go.
   bool ended_ = false;
+  bool judging_ = false;    // Within on_pins_served().
   Buffer* open_ = nullptr;  // The log's last entry, while it is packed and has never been posted.
   protocol::Log log_;
   protocol::Inbound inbound_;
@@ -165,6 +178,8 @@ class Channel : public protocol::Hook<Due>,
   uint64_t key_asked_ = 0;
   uint64_t key_owed_ = 0;
   std::array<protocol::KeyReply, 32> grants_{};  // They hold for one link.
+
+  uint64_t receipted_ = 0;  // The ack that the peer has had a receipt for, on this link.
 
   // Since when nothing has left the log.
   uint64_t retired_at_tick_ = 0;

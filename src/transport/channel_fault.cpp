@@ -1,4 +1,5 @@
 // What a channel does when its link breaks, comes back, or is given up.
+#include "protocol/marks.hpp"
 #include "transport/channel.hpp"
 #include "transport/interface.hpp"
 
@@ -21,7 +22,7 @@ void Channel::break_link(std::string cause) {
   if (!link_) return;
   std::exchange(link_, nullptr)->carry(nullptr);
   confirmed_ = false;
-  key_needed_ = key_asked_ = key_owed_ = 0;
+  key_needed_ = key_asked_ = key_owed_ = receipted_ = 0;
   grants_ = {};
   break_cause_ = std::move(cause);
   interface_.notice(*this);
@@ -46,7 +47,9 @@ void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
   if (culprit && culprit->first_ticket <= ticket) {
     // Next time the region's owner is asked, and says whether it still exists.
     culprit->key.epoch = 0;
-    if (strikes_ >= kStrikes) fail_from(*culprit, {Fault::kRefused, cause});
+    if (strikes_ < kStrikes) return mark<"a rejected transfer is tried again">();
+    mark<"a transfer is rejected for the last time">();
+    fail_from(*culprit, {Fault::kRefused, cause});
   } else if (strikes_ >= kStrikes) {
     abandon(Fault::kBroken, cause);
   }
@@ -55,6 +58,7 @@ void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
 // These completions return slots and leave the operations in doubt. The program never sees them.
 void Channel::drain() {
   while (Transfer* transfer = held_.pop_front()) {
+    mark<"a transfer is drained">();
     transfer->ticket = 0;
     if (transfer->cancelled && protocol::List<Entry>::holds(*transfer)) log_.remove(*transfer);
     if (!protocol::List<Entry>::holds(*transfer)) finish(*transfer);
@@ -66,6 +70,7 @@ void Channel::take_final_counts(const protocol::Counts& counts) {
     return abandon(Fault::kBroken, "the peer claims frames that were never sent");
   }
   if (counts.refused == 0) return;
+  mark<"a greeting reports a refused frame">();
   Entry* frame = log_.entries().front();
   while (frame && frame->type != Entry::Type::kFrame) frame = log_.entries().after(*frame);
   if (frame) fail_from(*frame, {Fault::kRefused, "the peer refused a put or an atomic"});
@@ -137,7 +142,9 @@ void Channel::give_up(uint64_t sender, const Entry* culprit, Fault fault) {
   });
   // Only the fence takes a buffer back from the NIC in bounded time.
   held_.for_each([&](const Transfer& transfer) {
-    if (transfer.sender == sender) break_link("");
+    if (transfer.sender != sender) return;
+    mark<"a cancelled transfer waits for the fence">();
+    break_link("");
   });
   if (ended_) return;
   if (!log_.empty()) interface_.due_.push_back_once(*this);

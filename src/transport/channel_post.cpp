@@ -2,6 +2,7 @@
 #include <cstring>
 #include <span>
 
+#include "protocol/marks.hpp"
 #include "transport/channel.hpp"
 #include "transport/interface.hpp"
 
@@ -35,6 +36,7 @@ void Channel::post(ibv_send_wr& request) {
 
 bool Channel::post_frame(Buffer& frame) {
   if (frame.cancelled) [[unlikely]] {
+    mark<"a cancelled frame travels empty">();
     frame.kind = protocol::packed_kind(frame.cargo);
     frame.length = 0;
   }
@@ -43,7 +45,7 @@ bool Channel::post_frame(Buffer& frame) {
   ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND};
   if (link_->fits_inline(segment.length)) {
     request.send_flags = IBV_SEND_INLINE;
-  } else if (const Pinning pinning = frame.pin->ensure(); pinning == Pinning::kDone) {
+  } else if (const Pinning pinning = need(*frame.pin); pinning == Pinning::kDone) {
     segment.lkey = frame.pin->lkey();
   } else {
     if (pinning != Pinning::kLater) abandon(Fault::kBroken, explain(pinning));
@@ -57,14 +59,51 @@ bool Channel::post_frame(Buffer& frame) {
   return true;
 }
 
+// Registering can block, so the background thread does it. Only that thread hears of a failure:
+// the program's own call must not fail its endpoint between accepting an operation and logging it.
+Pinning Channel::await(Pin& pin) {
+  if (judging_) {
+    if (const Pinning failure = pin.failure(); failure != Pinning::kLater) return failure;
+  }
+  pin.request();
+  interface_.unpinned_.push_back_once(*this);
+  return Pinning::kLater;
+}
+
+Pinning Channel::need(Region& region, const Regions::Access& regions) {
+  const Pinning pinning = need(region.pin());
+  return pinning == Pinning::kUnmapped && regions.narrow(region) ? need(region.pin()) : pinning;
+}
+
+void Channel::on_pins_served() {
+  const auto judged = [](bool* judging) { *judging = false; };
+  const std::unique_ptr<bool, decltype(judged)> judging(&(judging_ = true), judged);
+  settle();
+}
+
 // A hardware key from another epoch could name different memory.
 std::optional<uint32_t> Channel::resolve_key(const protocol::Key& key) {
   if (key.epoch == link_->far_epoch()) return key.rkey;
   if (const protocol::KeyReply& grant = grant_for(key.region); grant.region == key.region) {
     return grant.rkey;
   }
+  mark<"a transfer waits for a hardware key">();
   key_needed_ = key.region;
   return std::nullopt;
+}
+
+// Returns whether to try again at once. Without a region, it is the bounce buffer that waits.
+bool Channel::await_memory(Transfer& transfer, Region* region) {
+  mark<"a transfer waits for its memory to be registered">();
+  const Pinning pinning = region ? need(*region, Regions::Access(interface_.device_.regions()))
+                                 : need(*transfer.bounce->pin);
+  if (pinning == Pinning::kLater) return false;
+  if (pinning != Pinning::kDone) {
+    mark<"a transfer's memory cannot be registered">();
+    const Fault fault = pinning == Pinning::kOverLimit ? Fault::kBroken : Fault::kRefused;
+    fail_from(transfer, {fault, explain(pinning)});
+  }
+  return true;
 }
 
 bool Channel::post_transfer(Transfer& transfer) {
@@ -81,21 +120,17 @@ bool Channel::post_transfer(Transfer& transfer) {
     const Buffer* bounce = transfer.bounce;
     const Segment from =
         bounce ? Segment{nullptr, bounce->body(), bounce->length} : transfer.segments[i];
-    const Pinning pinning =
-        bounce ? bounce->pin->ensure() : interface_.device_.regions().ensure(*from.region);
-    if (pinning == Pinning::kLater) return false;
-    if (pinning != Pinning::kDone) {
-      fail_from(transfer, {Fault::kRefused, explain(pinning)});
-      return true;
+    Pin& pin = bounce ? *bounce->pin : from.region->pin();
+    if (!pin.ready()) [[unlikely]] {
+      return await_memory(transfer, from.region);
     }
     segments[i] = {reinterpret_cast<uintptr_t>(from.address), static_cast<uint32_t>(from.length),
-                   (bounce ? *bounce->pin : from.region->pin()).lkey()};
+                   pin.lkey()};
   }
   const bool writes = transfer.type == Entry::Type::kWrite;
   // Some devices scatter a READ less widely, so it may take several work requests.
   const size_t each = writes ? count : interface_.device_.info().max_read_segments;
   const size_t requests = (count + each - 1) / each;
-  // Registering takes time, in which a reset may have begun.
   if (!link_->can_post(requests)) return false;
 
   log_.advance();
@@ -122,7 +157,7 @@ void Channel::post_controls() {
   if (key_owed_ != 0) {
     const Regions::Access regions(interface_.device_.regions());
     Region* region = regions.find(key_owed_);
-    const Pinning pinning = region ? regions.ensure(*region) : Pinning::kUnmapped;
+    const Pinning pinning = region ? need(*region, regions) : Pinning::kUnmapped;
     if (pinning != Pinning::kLater && can_post()) {
       const bool granted = pinning == Pinning::kDone;
       const protocol::KeyReply reply{std::exchange(key_owed_, 0),
@@ -167,26 +202,35 @@ void Channel::settle() {
   if (bursting_) close_frame(false);
   pump();
   ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
-  if (own && own->wants_refill()) interface_.refill(*own);
+  if (Pin* lacking = own && own->wants_refill() ? interface_.refill(*own) : nullptr) {
+    await(*lacking);
+  }
 }
 
 bool Channel::tick(Time now, Duration silence) {
   if (inbound_.ack_owed()) inbound_.request_ack();
   settle();
+  // In a lull, so that the peer can leave without a word if it has to.
+  if (owes_receipt() && log_.retired() == retired_at_tick_ && link_->can_post()) {
+    const protocol::Receipt receipt{receipted_ = log_.acked()};
+    post_control(Kind::kAck, &receipt, sizeof receipt);
+  }
   const bool starved = !log_.has_room(protocol::Cargo::kMessages);
   if (!confirmed_ || (idle() && !starved) || log_.retired() != retired_at_tick_) {
     stalled_since_ = kNever;
   } else if (stalled_since_ == kNever) {
     stalled_since_ = now;
   } else if (idle() && now - stalled_since_ > kStarvedCheck) {
+    mark<"a sender without credits checks its peer">();
     send_nothing(0);  // No credits will come from a peer that has died.
     stalled_since_ = kNever;
   } else if (!idle() && now - stalled_since_ > silence) {
+    mark<"silence breaks a link">();
     break_link("the peer has gone silent");
   }
   retired_at_tick_ = log_.retired();
   const ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
-  return !idle() || starved || inbound_.ack_owed() || key_owed_ != 0 ||
+  return !idle() || starved || inbound_.ack_owed() || owes_receipt() || key_owed_ != 0 ||
          (own && own->wants_refill());
 }
 

@@ -1,4 +1,5 @@
 // Acts on frames as they arrive, on whichever thread polls.
+#include "protocol/marks.hpp"
 #include "transport/channel.hpp"
 #include "transport/interface.hpp"
 
@@ -21,6 +22,7 @@ bool Channel::receive(Buffer& buffer, size_t length) {
     return false;
   }
   if (!confirmed_) [[unlikely]] {
+    mark<"a frame confirms its link">();
     confirm();
     interface_.notice(*this);
   }
@@ -81,7 +83,12 @@ void Channel::on_delivered() {
 }
 
 void Channel::take_control(const Buffer& frame) {
-  if (frame.kind == Kind::kAck) return;
+  if (frame.kind == Kind::kAck) {
+    if (const auto receipt = protocol::parse<protocol::Receipt>(frame.bytes())) {
+      inbound_.take(*receipt);
+    }
+    return;
+  }
   const auto request = protocol::parse<protocol::KeyRequest>(frame.bytes());
   const auto reply = protocol::parse<protocol::KeyReply>(frame.bytes());
   if (frame.kind == Kind::kKeyRequest && request) {
@@ -94,6 +101,7 @@ void Channel::take_control(const Buffer& frame) {
     } else if (Entry* next = log_.next();
                next && next->type != Entry::Type::kFrame &&
                static_cast<Transfer*>(next)->key.region == reply->region) {
+      mark<"a key names a region that is gone">();
       fail_from(*next, {Fault::kRefused, "the peer does not have the region that a key names"});
     }
   } else {
@@ -106,11 +114,12 @@ void Channel::take_replies(const Buffer& frame) {
   const bool sound = protocol::for_each_record(frame.kind, frame.bytes(), [this](Kind, Bytes body) {
     const auto reply = protocol::parse<protocol::Reply>(body);
     Transfer* fetch = fetches_.front();
-    // Any other reply is to a fetch that was cancelled.
     if (reply && fetch && reply->frame == static_cast<uint32_t>(fetch->number) &&
         reply->index == fetch->index) {
       fetch->value = reply->value;
       finish(*fetch);
+    } else {
+      mark<"a reply comes for a cancelled fetch">();
     }
     return reply.has_value();
   });
@@ -123,20 +132,21 @@ void Channel::execute(const Buffer& frame) {
     return abandon(Fault::kBroken, "the peer has too many fetches outstanding");
   }
   // A reply would flush the burst, whose header would then ack this frame half executed.
-  if (bursting_) close_frame(false);
+  if (bursting_) {
+    mark<"a burst is posted before a store is executed">();
+    close_frame(false);
+  }
   if (!link_) return;
 
   const Regions::Access regions(interface_.device_.regions());
-  Pinning pinning = Pinning::kDone;
   const auto permitted = [&](Kind kind, Bytes body) {
     const auto store = protocol::Store::parse(kind, body);
     Region* region = store ? regions.find(store->target.region) : nullptr;
     return region &&
-           region->allows(store->target.address, store->length(), store->atomic.has_value()) &&
-           (pinning = regions.ensure_mapped(*region)) == Pinning::kDone;
+           region->allows(store->target.address, store->length(), store->atomic.has_value());
   };
   if (!protocol::for_each_record(frame.kind, frame.bytes(), permitted)) {
-    if (pinning == Pinning::kLater) return break_link(explain(pinning));
+    mark<"a frame of stores is refused">();
     inbound_.refuse();
     return break_link("the peer tried to store outside its regions");
   }

@@ -57,6 +57,13 @@ bool Channel::should_pack(size_t length) {
   return bursting_;
 }
 
+bool Channel::share_frame(Sender& sender, Cargo cargo, size_t length) {
+  if (!should_pack(length)) return false;
+  open_frame(sender.id, cargo);
+  sender.last_frame = open_->number;
+  return true;
+}
+
 void Channel::log_frame(Buffer& buffer, uint64_t sender, Cargo cargo) {
   buffer.sender = sender;
   log_.add_frame(buffer, cargo);
@@ -94,10 +101,8 @@ void Channel::submit(Sender& sender, Buffer& buffer, Kind kind, const Range& ran
   const Cargo cargo = protocol::cargo_of(kind);
   const size_t length = buffer.length;
   interface_.bytes_sent_.add(cargo == Cargo::kStores ? range.end - range.begin : length);
-  if (!joins_open_frame(sender.id, cargo, length)) {
-    if (!should_pack(length)) return send_alone(sender, buffer, kind, range);
-    open_frame(sender.id, cargo);
-    sender.last_frame = open_->number;
+  if (!joins_open_frame(sender.id, cargo, length) && !share_frame(sender, cargo, length)) {
+    return send_alone(sender, buffer, kind, range);
   }
   std::memcpy(append(kind, length, range), buffer.body(), length);
   interface_.buffers_.give(buffer);

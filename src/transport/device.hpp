@@ -38,7 +38,7 @@ class Device {
   const DeviceInfo info_;
   const Signal& alarm_;
   std::unique_ptr<Epoch> epoch_;
-  Pins pins_;
+  Pins pins_{alarm_};
   Regions regions_{pins_};
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "protocol/marks.hpp"
 #include "transport/port.hpp"
 #include "transport/random.hpp"
 
@@ -40,7 +41,7 @@ Epoch::Epoch(uint64_t guid, const Signal& alarm) : alarm_(alarm), id_(next_epoch
   const DeviceList list = list_devices();
   ibv_device* device = find_device(list, guid);
   if (!device) throw_error(ENODEV, "looking for the device");
-  context_.reset(checked(ibv_open_device(device), "ibv_open_device"));
+  context_ = open_device(*device);
   check(fcntl(context_->async_fd, F_SETFL, O_NONBLOCK), "fcntl");
 
   ibv_device_attr attributes{};
@@ -76,11 +77,14 @@ bool Epoch::probe() {
 
 // A resetting driver reports success for commands that it has dropped, but opens no new context.
 // Probing afterwards shows that it was this device that opened, not its successor.
-bool Epoch::works() {
-  if (resetting()) return false;
-  const Context witness(ibv_open_device(context_->device));
-  if (!witness && errno == EAGAIN) latch("the driver reports a reset");
-  return !probe() && witness;
+void Epoch::prove_working() try {
+  if (!resetting()) open_device(*context_->device);
+  if (probe()) throw_error(EAGAIN, "the device");
+} catch (const std::system_error& error) {
+  mark<"a destroy has no proof">();
+  if (error.code().value() == EAGAIN) latch("the driver reports a reset");
+  probe();
+  throw;
 }
 
 bool Epoch::disassociated() {

@@ -42,8 +42,8 @@ class Epoch {
 
   // resetting(), after asking the kernel too. For when something looks wrong.
   bool probe();
-  // Proof that the device is still at work, and so has obeyed every destroy before this call.
-  bool works();
+  // Throws unless the device is still at work, and so has obeyed every destroy before this call.
+  void prove_working();
   // The kernel has let go of the device, so DMA has stopped, or will with destroy.
   bool disassociated();
 

@@ -12,9 +12,8 @@
 // Owners for what verbs and the kernel hand out. Off the fast path, failures are exceptions.
 namespace rebound::transport {
 
-[[noreturn]] inline void throw_error(int error, const char* what) {
-  throw std::system_error(error, std::generic_category(), what);
-}
+// Names the limit that was met, if there is one.
+[[noreturn]] void throw_error(int error, const char* what);
 
 // For calls that return an error number.
 inline void check(int error, const char* what) {
@@ -28,7 +27,7 @@ T* checked(T* handle, const char* what) {
   return handle;
 }
 
-// What destroy returns proves nothing during a reset, so it is ignored: see Epoch::works().
+// What destroy returns proves nothing during a reset, so it is ignored: see prove_working().
 template <auto Destroy>
 struct Destroyer {
   template <class T>
@@ -37,30 +36,36 @@ struct Destroyer {
   }
 };
 
+// For what has descriptors, which a forked child does not keep.
+struct Closer {
+  void operator()(ibv_context* context) const;
+  void operator()(ibv_comp_channel* channel) const;
+};
+
 using DeviceList = std::unique_ptr<ibv_device*[], Destroyer<ibv_free_device_list>>;
-using Context = std::unique_ptr<ibv_context, Destroyer<ibv_close_device>>;
+using Context = std::unique_ptr<ibv_context, Closer>;
 using Pd = std::unique_ptr<ibv_pd, Destroyer<ibv_dealloc_pd>>;
 using Mr = std::unique_ptr<ibv_mr, Destroyer<ibv_dereg_mr>>;
-using CompChannel = std::unique_ptr<ibv_comp_channel, Destroyer<ibv_destroy_comp_channel>>;
+using CompChannel = std::unique_ptr<ibv_comp_channel, Closer>;
 using Cq = std::unique_ptr<ibv_cq, Destroyer<ibv_destroy_cq>>;
 using Srq = std::unique_ptr<ibv_srq, Destroyer<ibv_destroy_srq>>;
 using Qp = std::unique_ptr<ibv_qp, Destroyer<ibv_destroy_qp>>;
 
+Context open_device(ibv_device& device);
+CompChannel create_comp_channel(ibv_context& context);
+
+// A forked child does not keep it. Hold a NoFork across the opening call to leave no gap.
 class Fd {
  public:
   Fd() = default;
   // Takes what a system call returned.
-  Fd(int fd, const char* what) : fd_(fd) {
-    if (fd < 0) throw_error(errno, what);
-  }
+  Fd(int fd, const char* what);
   Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Fd& operator=(Fd&& other) noexcept {
     std::swap(fd_, other.fd_);
     return *this;
   }
-  ~Fd() {
-    if (fd_ >= 0) close(fd_);
-  }
+  ~Fd();
 
   int get() const { return fd_; }
 

@@ -6,6 +6,8 @@
 #include <array>
 #include <string>
 
+#include "transport/fork.hpp"
+
 namespace rebound::transport::hns {
 namespace {
 
@@ -34,17 +36,17 @@ bool matches(const ibv_device_attr& attributes) {
 
 // No mapping has this offset. The driver says EINVAL to it, but checks for a reset first.
 bool probe(ibv_context& context) {
-  try {
-    map(page_size(), PROT_READ, MAP_SHARED, context.cmd_fd, static_cast<off_t>(page_size() << 32));
-  } catch (const std::system_error& error) {
-    return error.code().value() == EPERM || error.code().value() == EIO;
-  }
+  const auto offset = static_cast<off_t>(page_size() << 32);
+  void* page = mmap(nullptr, page_size(), PROT_READ, MAP_SHARED, context.cmd_fd, offset);
+  if (page == MAP_FAILED) return errno == EPERM || errno == EIO;
+  munmap(page, page_size());
   return false;
 }
 
 // The provider hides its GET_CONTEXT response, and a file takes only one: hence a second file.
 ResetPage::ResetPage(ibv_context& context) {
   const std::string path = std::string("/dev/infiniband/") + context.device->dev_name;
+  const NoFork no_fork;
   Fd file(open(path.c_str(), O_RDWR | O_CLOEXEC), "opening the device for its reset page");
   Response response{};
   const Request request{{IB_USER_VERBS_CMD_GET_CONTEXT, sizeof(Request) / 4, sizeof(Response) / 4},

@@ -1,5 +1,7 @@
 #include "transport/interface.hpp"
 
+#include "protocol/marks.hpp"
+
 namespace rebound::transport {
 
 std::shared_ptr<Channel> Interface::channel_to(const protocol::InterfaceAddress& far) {
@@ -15,7 +17,9 @@ int Interface::poll_cq(ibv_cq* cq, ibv_wc* completions) {
   const int count = ibv_poll_cq(cq, kPollBatch, completions);
   if (count == 0) return 0;
   if (count < 0) queues_->fail("ibv_poll_cq failed");
-  return queues_->usable() ? count : 0;
+  if (queues_->usable()) return count;
+  mark<"completions read during a reset are discarded">();
+  return 0;
 }
 
 bool Interface::poll(bool thoroughly) {
@@ -46,6 +50,8 @@ void Interface::on_received(const ibv_wc& completion) {
     } else if (channel->receive(buffer, completion.byte_len)) {
       return;
     }
+  } else {
+    mark<"a frame arrives on a stopped link">();
   }
   buffers_.give(buffer);
 }
@@ -53,7 +59,7 @@ void Interface::on_received(const ibv_wc& completion) {
 void Interface::on_sent(const ibv_wc& completion) {
   const Link* link = queues_->find(completion.qp_num);
   Channel* channel = link ? link->channel() : nullptr;
-  if (!channel) return;
+  if (!channel) return mark<"a send completes on a stopped link">();
   if (completion.status == IBV_WC_SUCCESS) {
     channel->on_sent(completion.wr_id);
   } else {
@@ -61,19 +67,28 @@ void Interface::on_sent(const ibv_wc& completion) {
   }
 }
 
-Pinning Interface::refill(ReceiveQueue& queue) {
-  if (!queues_ || !queues_->usable()) return Pinning::kLater;
+Pin* Interface::refill(ReceiveQueue& queue) {
+  if (!queues_ || !queues_->usable()) return nullptr;
   try {
     return queue.refill(queues_->epoch());
   } catch (const std::exception&) {
     queues_->fail("posting receives failed");
-    return Pinning::kLater;
+    return nullptr;
   }
 }
 
 void Interface::settle() {
   while (Channel* channel = due_.pop_front()) channel->settle();
-  if (std::exchange(unsettled_, false) && wants_refill()) refill(*queues_->shared_receives());
+  if (!std::exchange(unsettled_, false) || !wants_refill()) return;
+  if (Pin* lacking = refill(*queues_->shared_receives())) lacking->request();
+}
+
+void Interface::on_pins_served() {
+  protocol::List<Channel, Unpinned> turn;
+  while (Channel* channel = unpinned_.pop_front()) turn.push_back(*channel);
+  while (Channel* channel = turn.pop_front()) channel->on_pins_served();
+  unsettled_ = true;
+  settle();
 }
 
 void Interface::tick(Time now) {
@@ -116,6 +131,7 @@ void Interface::forget(Channel& channel) {
   protocol::List<Channel, Due>::remove(channel);
   protocol::List<Channel, Active>::remove(channel);
   protocol::List<Channel, Noticed>::remove(channel);
+  protocol::List<Channel, Unpinned>::remove(channel);
   inbox_.for_each([&](Buffer& frame) {
     if (frame.channel == &channel) frame.channel = nullptr;
   });

@@ -94,7 +94,10 @@ class Interface {
   void use(Queues* queues) { queues_ = queues; }
   // Takes every completion that is there, as before a link goes.
   void poll_all();
-  Pinning refill(ReceiveQueue& queue);
+  // Returns the pin that it lacks, if any.
+  Pin* refill(ReceiveQueue& queue);
+  // Goes on with what waited for a registration, or gives that up.
+  void on_pins_served();
   Channel* take_noticed();
 
  private:
@@ -144,6 +147,7 @@ class Interface {
   protocol::List<Channel, Due> due_;
   protocol::List<Channel, Active> active_;
   protocol::List<Channel, Noticed> noticed_;
+  protocol::List<Channel, Unpinned> unpinned_;
 
   std::unordered_map<uint64_t, std::shared_ptr<Channel>> channels_;  // By the far token.
   uint64_t last_sender_ = 0;

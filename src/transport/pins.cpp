@@ -1,45 +1,22 @@
 #include "transport/pins.hpp"
 
-#include <linux/capability.h>
-#include <sys/resource.h>
-
-#include <fstream>
+#include "protocol/marks.hpp"
+#include "transport/limits.hpp"
+#include "transport/mappings.hpp"
 
 namespace rebound::transport {
 namespace {
 
-rlim_t locked_memory_limit() {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  return limit.rlim_cur;
-}
+using PinList = protocol::List<Pin>;
 
-// A busy device says ENOMEM too, so this repeats the kernel's own test.
-bool would_pass_limit(size_t length) {
-  uint64_t pinned_kib = 0;
-  uint64_t capabilities = 0;
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (word == "VmPin:") status >> std::dec >> pinned_kib;
-    if (word == "CapEff:") status >> std::hex >> capabilities;
-  }
-  // The capability counts only in the first user namespace, which maps every id.
-  uint64_t mapped = UINT32_MAX;
-  std::ifstream("/proc/self/uid_map") >> mapped >> mapped >> mapped;
-  const bool exempt = (capabilities >> CAP_IPC_LOCK & 1) != 0 && mapped == UINT32_MAX;
-  return !exempt && pinned_kib * 1024 + length + 2 * page_size() > locked_memory_limit();
-}
-
-// With fork protection, libibverbs meets a hole first, and reports it as ENOMEM.
-bool has_hole(void* address, size_t length) {
-  const size_t offset = reinterpret_cast<uintptr_t>(address) % page_size();
-  return msync(static_cast<std::byte*>(address) - offset, offset + length, MS_ASYNC) != 0;
-}
-
-Pinning classify(int error, void* address, size_t length) {
+Pinning classify(int error, Epoch& epoch, void* address, size_t length) noexcept try {
+  if (epoch.probe()) return Pinning::kLater;
+  // With fork protection, libibverbs meets a hole first, and reports it as ENOMEM.
   if (error == EFAULT || error == EINVAL || has_hole(address, length)) return Pinning::kUnmapped;
-  const bool limited = (error == ENOMEM || error == EPERM) && would_pass_limit(length);
+  const bool limited = (error == ENOMEM || error == EPERM) && passes_locked_memory_limit(length);
   return limited ? Pinning::kOverLimit : Pinning::kLater;
+} catch (const std::bad_alloc&) {
+  return Pinning::kLater;
 }
 
 }  // namespace
@@ -47,12 +24,31 @@ Pinning classify(int error, void* address, size_t length) {
 std::string explain(Pinning failure) {
   if (failure == Pinning::kUnmapped) return "the memory is not mapped for reading and writing";
   if (failure == Pinning::kLater) return "the device is not registering memory";
-  return "registering memory would pass the locked-memory limit of " +
-         std::to_string(locked_memory_limit() / 1024) + " KiB (ulimit -l)";
+  return "registering memory would pass " + locked_memory_limit();
 }
 
 Pin::~Pin() {
-  pins_.remove(*this);
+  Pins::Guard lock(pins_.mutex_);
+  PinList::remove(*this);
+  if (registrar_) *registrar_ = nullptr;
+  pins_.deregister(std::move(mr_), lock);
+}
+
+Pinning Pin::ensure() {
+  if (ready()) return Pinning::kDone;
+  Pins::Guard lock(pins_.mutex_);
+  return pins_.add(*this, lock);
+}
+
+void Pin::request() {
+  const std::lock_guard lock(pins_.mutex_);
+  pins_.requested_.push_back_once(*this);
+  if (!pins_.has_requests_.exchange(true)) pins_.alarm_.raise();
+}
+
+Pinning Pin::failure() const {
+  const std::lock_guard lock(pins_.mutex_);
+  return failed_in_ == pins_.round_ ? failure_ : Pinning::kLater;
 }
 
 void Pins::begin_epoch(Epoch& epoch) {
@@ -61,39 +57,89 @@ void Pins::begin_epoch(Epoch& epoch) {
 }
 
 void Pins::end_epoch() {
-  const std::lock_guard lock(mutex_);
+  Guard lock(mutex_);
   epoch_ = nullptr;
-  abandoned_.clear();
+  returned_.wait(lock, [this] { return calls_ == 0; });
+  std::vector<Mr> mrs = std::exchange(abandoned_, {});
   while (Pin* pin = registered_.pop_front()) {
     pin->hint_.store({});
-    pin->mr_.reset();
+    mrs.push_back(std::move(pin->mr_));
   }
+  lock.unlock();
 }
 
-Pinning Pins::add(Pin& pin) {
-  const std::lock_guard lock(mutex_);
-  if (pin.mr_) return Pinning::kDone;
-  if (!epoch_ || epoch_->resetting()) return Pinning::kLater;
+// It stops at a busy device, as each further call might block too.
+bool Pins::serve() {
+  Guard lock(mutex_);
+  ++round_;
+  has_requests_ = false;
+  bool all = true;
+  PinList turn;
+  while (Pin* pin = requested_.pop_front()) turn.push_back(*pin);
+  while (Pin* pin = turn.pop_front()) {
+    const Pinning result = add(*pin, lock);
+    all = all && result == Pinning::kDone;
+    if (result == Pinning::kLater) break;
+  }
+  // Those that have had no turn come first next time.
+  while (Pin* pin = turn.back()) {
+    PinList::remove(*pin);
+    if (running()) requested_.push_front(*pin);
+  }
+  return all;
+}
+
+template <class Call>
+void Pins::call_device(Guard& lock, Call call) {
+  ++calls_;
+  lock.unlock();
+  call();
+  lock.lock();
+  if (--calls_ == 0) returned_.notify_all();
+}
+
+Pinning Pins::add(Pin& wanted, Guard& lock) {
+  if (wanted.mr_) return Pinning::kDone;
+  if (!running() || wanted.registrar_) return Pinning::kLater;
+  Epoch& epoch = *epoch_;
+  void* const address = wanted.address_;
+  const size_t length = wanted.length_;
   // No relaxed ordering: a tail frame's arrival must prove that the WRITE before it is placed.
-  const unsigned access =
-      IBV_ACCESS_LOCAL_WRITE | (pin.remote_ ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
-  pin.mr_.reset(ibv_reg_mr(&epoch_->pd(), pin.address_, pin.length_, access));
-  if (!pin.mr_) {
-    const int error = errno;
-    return epoch_->probe() ? Pinning::kLater : classify(error, pin.address_, pin.length_);
+  const unsigned access = IBV_ACCESS_LOCAL_WRITE |
+                          (wanted.remote_ ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
+  Pin* pin = &wanted;
+  pin->registrar_ = &pin;
+  Mr mr;
+  Pinning result = Pinning::kDone;
+  call_device(lock, [&] {
+    mr.reset(ibv_reg_mr(&epoch.pd(), address, length, access));
+    if (!mr) result = classify(errno, epoch, address, length);
+  });
+
+  if (!pin) {
+    mark<"a registration under way is cancelled">();
+    deregister(std::move(mr), lock);
+    return Pinning::kDone;
   }
-  registered_.push_back(pin);
-  pin.lkey_ = pin.mr_->lkey;
-  pin.hint_.store({epoch_->id(), pin.mr_->rkey}, std::memory_order_release);
-  return Pinning::kDone;
+  pin->registrar_ = nullptr;
+  if (!mr) {
+    pin->failed_in_ = round_;
+    return pin->failure_ = result;
+  }
+  PinList::remove(*pin);
+  registered_.push_back(*pin);
+  pin->lkey_ = mr->lkey;
+  pin->hint_.store({epoch.id(), mr->rkey}, std::memory_order_release);
+  pin->mr_ = std::move(mr);
+  return result;
 }
 
-void Pins::remove(Pin& pin) {
-  const std::lock_guard lock(mutex_);
-  protocol::List<Pin>::remove(pin);
-  // During a reset, deregistering blocks for seconds and then fails in silence.
-  if (pin.mr_ && epoch_->resetting()) abandoned_.push_back(std::move(pin.mr_));
-  pin.mr_.reset();
+// During a reset, deregistering blocks for seconds and then fails in silence.
+void Pins::deregister(Mr mr, Guard& lock) {
+  if (!mr) return;
+  if (running()) return call_device(lock, [&] { mr.reset(); });
+  mark<"deregistering waits for the end of the reset">();
+  abandoned_.push_back(std::move(mr));
 }
 
 }  // namespace rebound::transport

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -24,18 +25,26 @@ class Pins;
 // A range that is registered with the hardware when needed, once in each epoch.
 class Pin : public protocol::Hook<Pin> {
  public:
-  struct Hint {
+  struct alignas(8) Hint {
     uint32_t epoch;  // Zero while it is not registered.
     uint32_t rkey;
   };
 
   Pin(Pins& pins, void* address, size_t length, bool remote)
       : pins_(pins), address_(address), length_(length), remote_(remote) {}
+  // Cancels a registration that is under way.
   ~Pin();
 
-  inline Pinning ensure();
+  bool ready() const { return hint().epoch != 0; }
   Hint hint() const { return hint_.load(std::memory_order_acquire); }
   uint32_t lkey() const { return lkey_; }
+
+  // Registers it now. That can block for seconds, so hold no lock that the data path takes.
+  Pinning ensure();
+  // Has the background thread register it.
+  [[gnu::cold]] void request();
+  // Why the latest Pins::serve() could not register it; kLater if it may yet.
+  Pinning failure() const;
 
  private:
   friend class Pins;
@@ -47,29 +56,48 @@ class Pin : public protocol::Hook<Pin> {
   std::atomic<Hint> hint_{};
   uint32_t lkey_ = 0;
   Mr mr_;
+  Pin** registrar_ = nullptr;  // How the thread that is registering it refers to it.
+  Pinning failure_ = Pinning::kLater;
+  uint64_t failed_in_ = 0;
 };
 
-// A device's registrations. Any thread may use it.
+// A device's registrations. Any thread may use it, and none waits for another's verbs call.
 class Pins {
  public:
+  // Raising `alarm` wakes the background thread.
+  explicit Pins(const Signal& alarm) : alarm_(alarm) {}
+
+  // For the background thread.
+
   void begin_epoch(Epoch& epoch);
   // Only after the fence.
   void end_epoch();
 
+  bool has_requests() const { return has_requests_; }
+  // Registers what has been requested; whoever still lacks a pin then asks again. False if any
+  // registration failed.
+  bool serve();
+
  private:
   friend class Pin;
+  using Guard = std::unique_lock<std::mutex>;
 
-  Pinning add(Pin& pin);
-  void remove(Pin& pin);
+  Pinning add(Pin& wanted, Guard& lock);
+  void deregister(Mr mr, Guard& lock);
+  template <class Call>
+  void call_device(Guard& lock, Call call);
+  bool running() const { return epoch_ && !epoch_->resetting(); }
 
+  const Signal& alarm_;
   std::mutex mutex_;
   Epoch* epoch_ = nullptr;
+  protocol::List<Pin> requested_;
   protocol::List<Pin> registered_;
   std::vector<Mr> abandoned_;
+  std::atomic<bool> has_requests_ = false;
+  uint64_t round_ = 0;  // Of serve().
+  int calls_ = 0;       // Verbs calls under way, which the epoch must outlast.
+  std::condition_variable returned_;
 };
-
-Pinning Pin::ensure() {
-  return hint().epoch != 0 ? Pinning::kDone : pins_.add(*this);
-}
 
 }  // namespace rebound::transport

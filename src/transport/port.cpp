@@ -103,7 +103,7 @@ ibv_device* find_device(const DeviceList& list, uint64_t guid) {
 }
 
 DeviceInfo describe(ibv_device& device, const Path& path) {
-  const Context context(checked(ibv_open_device(&device), "ibv_open_device"));
+  const Context context = open_device(device);
   ibv_device_attr limits{};
   check(ibv_query_device(context.get(), &limits), "ibv_query_device");
   DeviceInfo info{device.name,

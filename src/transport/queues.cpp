@@ -5,9 +5,7 @@
 namespace rebound::transport {
 
 Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal& alarm)
-    : epoch_(epoch),
-      alarm_(alarm),
-      events_(checked(ibv_create_comp_channel(&epoch.context()), "ibv_create_comp_channel")) {
+    : epoch_(epoch), alarm_(alarm), events_(create_comp_channel(epoch.context())) {
   check(fcntl(events_->fd, F_SETFL, O_NONBLOCK), "fcntl");
   Breakable* self = this;
   for (Cq* cq : {&send_cq_, &receive_cq_}) {

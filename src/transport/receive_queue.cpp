@@ -4,16 +4,16 @@
 
 namespace rebound::transport {
 
-Pinning ReceiveQueue::refill(Epoch& epoch) {
-  Pinning pinning = Pinning::kDone;
-  while (wants_refill() && pinning == Pinning::kDone) {
+Pin* ReceiveQueue::refill(Epoch& epoch) {
+  Pin* lacking = nullptr;
+  while (wants_refill() && !lacking) {
     std::array<ibv_sge, kBatch> segments;
     std::array<ibv_recv_wr, kBatch> requests;
     size_t count = 0;
     for (; count < kBatch; ++count) {
       Buffer& buffer = buffers_.take();
-      pinning = buffer.pin->ensure();
-      if (pinning != Pinning::kDone) {
+      if (!buffer.pin->ready()) {
+        lacking = buffer.pin;
         buffers_.give(buffer);
         break;
       }
@@ -27,13 +27,13 @@ Pinning ReceiveQueue::refill(Epoch& epoch) {
       if (count > 0) requests[count - 1].next = &requests[count];
     }
     if (count == 0) break;
-    if (epoch.resetting()) return Pinning::kLater;
+    if (epoch.resetting()) return nullptr;
     ibv_recv_wr* refused = nullptr;
     check(shared_ ? ibv_post_srq_recv(shared_, requests.data(), &refused)
                   : ibv_post_recv(own_, requests.data(), &refused),
           "posting receives");
   }
-  return pinning;
+  return lacking;
 }
 
 void ReceiveQueue::drain() {

@@ -12,8 +12,9 @@ class ReceiveQueue {
 
   // Receives are posted in batches, which saves doorbells.
   bool wants_refill() const { return depth_ - count_ >= kBatch; }
-  // Posts what it can. Throws if the queue refuses.
-  Pinning refill(Epoch& epoch);
+  // Posts what it can, and returns the pin that it lacks for more, if any. Throws if the queue
+  // refuses.
+  Pin* refill(Epoch& epoch);
 
   void complete(Buffer& buffer) {
     BufferList::remove(buffer);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "protocol/marks.hpp"
 #include "transport/random.hpp"
 
 namespace rebound::transport {
@@ -13,7 +14,7 @@ Region& Regions::add(Pin& pin, void* address, size_t length, Region::Rights righ
 
   const std::lock_guard lock(lock_);
   if (free_.empty()) {
-    if (slots_.size() == kLimit) throw_error(ENOMEM, "more than 16,777,216 regions");
+    if (slots_.size() == kLimit) throw std::length_error("there are more than 16,777,216 regions");
     if (free_.capacity() <= slots_.size()) free_.reserve(2 * slots_.size() + 64);
     slots_.emplace_back();
     free_.push_back(static_cast<uint32_t>(slots_.size() - 1));
@@ -24,17 +25,17 @@ Region& Regions::add(Pin& pin, void* address, size_t length, Region::Rights righ
   region.address_ = reinterpret_cast<uintptr_t>(address);
   region.length_ = length;
   region.rights_ = rights;
-  region.seen_mapped_ = pin.hint().epoch != 0;
   region.shared_pin_ = &pin;
   region.pin_.store(&pin, std::memory_order_release);
   return region;
 }
 
 std::vector<uint64_t> Regions::remove(Region& region) {
+  std::unique_ptr<Pin> own_pin;  // Deregistered after the lock has gone.
   const std::lock_guard lock(lock_);
   free_.push_back(static_cast<uint32_t>(region.id_ & (kLimit - 1)));
   region.id_ = 0;
-  region.own_pin_.reset();
+  own_pin = std::move(region.own_pin_);
   return std::exchange(region.grantees_, {});
 }
 
@@ -52,17 +53,19 @@ Region* Regions::Access::find(uint64_t id) const {
   return region.id_ == id ? &region : nullptr;
 }
 
-Pinning Regions::Access::ensure(Region& region) const {
-  Pinning result = region.pin().ensure();
-  if (result == Pinning::kUnmapped && !region.own_pin_) {
-    // A cached range can have lost parts that this region does not use.
-    region.own_pin_ = std::make_unique<Pin>(
-        regions_.pins_, reinterpret_cast<void*>(region.address_), region.length_, true);
-    region.pin_.store(region.own_pin_.get(), std::memory_order_release);
-    result = region.pin().ensure();
-  }
-  if (result == Pinning::kDone) region.seen_mapped_ = true;
-  return result;
+bool Regions::Access::narrow(Region& region) const {
+  if (region.own_pin_) return false;
+  mark<"a region gets a pin of its own">();
+  region.own_pin_ = std::make_unique<Pin>(regions_.pins_, reinterpret_cast<void*>(region.address_),
+                                          region.length_, true);
+  region.pin_.store(region.own_pin_.get(), std::memory_order_release);
+  return true;
+}
+
+Pinning Regions::ensure(Region& region) {
+  const Pinning result = region.pin().ensure();
+  const bool narrowed = result == Pinning::kUnmapped && Access(*this).narrow(region);
+  return narrowed ? region.pin().ensure() : result;
 }
 
 }  // namespace rebound::transport

@@ -41,7 +41,6 @@ class Region {
   uint64_t address_ = 0;
   size_t length_ = 0;
   Rights rights_{};
-  bool seen_mapped_ = false;
   std::atomic<Pin*> pin_ = nullptr;  // One of the next two.
   Pin* shared_pin_ = nullptr;
   std::unique_ptr<Pin> own_pin_;
@@ -55,16 +54,14 @@ class Regions {
 
   explicit Regions(Pins& pins) : pins_(pins) {}
 
-  // `pin` covers the range, and outlives the region.
+  // `pin` covers the range, and outlives the region. The CPU will store to it unchecked.
   Region& add(Pin& pin, void* address, size_t length, Region::Rights rights);
   // Returns only when no CPU store to the region is under way. Returns the channels that have
   // asked for its hardware key, by generation.
   std::vector<uint64_t> remove(Region& region);
 
-  // Registers the region in this epoch, if that has not happened yet.
-  Pinning ensure(Region& region) {
-    return region.pin().hint().epoch != 0 ? Pinning::kDone : Access(*this).ensure(region);
-  }
+  // Registers the region in this epoch, if that has not happened yet. It can block.
+  Pinning ensure(Region& region);
 
   // Keeps every region in place while a peer's request is served.
   class Access {
@@ -72,13 +69,10 @@ class Regions {
     explicit Access(Regions& regions) : regions_(regions), lock_(regions.lock_) {}
 
     Region* find(uint64_t id) const;
-    Pinning ensure(Region& region) const;
-    // The hardware key of a region that has been ensured.
+    // A shared pin can have lost parts that this region does not use. False if it has its own.
+    bool narrow(Region& region) const;
+    // The hardware key of a region whose pin is ready.
     static uint32_t grant(Region& region, uint64_t generation);
-    // The CPU may store only where the kernel has agreed to pin, or it could fault.
-    Pinning ensure_mapped(Region& region) const {
-      return region.seen_mapped_ ? Pinning::kDone : ensure(region);
-    }
 
    private:
     Regions& regions_;

@@ -33,7 +33,7 @@ bool Channel::send(Sender& sender, protocol::Kind kind, size_t length, const pro
   const size_t payload = cargo == protocol::Cargo::kStores ? range.end - range.begin : length;
   if (!joins_open_frame(sender.id, cargo, length)) {
     if (!accepts(sender, cargo)) return false;
-    if (!should_pack(length)) {
+    if (!share_frame(sender, cargo, length)) {
       Buffer& buffer = interface_.buffers_.take();
       buffer.length = static_cast<uint32_t>(length);
       fill(buffer.body());
@@ -41,8 +41,6 @@ bool Channel::send(Sender& sender, protocol::Kind kind, size_t length, const pro
       interface_.bytes_sent_.add(payload);
       return true;
     }
-    open_frame(sender.id, cargo);
-    sender.last_frame = open_->number;
   }
   fill(append(kind, length, range));
   interface_.bytes_sent_.add(payload);

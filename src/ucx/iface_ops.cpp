@@ -213,11 +213,12 @@ ucs_status_t compare_swap(uct_ep_h ep, Word expected, Word value, uint64_t addre
 }
 
 ucs_status_t create_endpoint(const uct_ep_params_t* params, uct_ep_h* ep) {
-  if ((params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) == 0) {
+  if ((params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) == 0 || !params->iface_addr) {
     throw Error(UCS_ERR_INVALID_PARAM, "an endpoint needs the peer's interface address");
   }
-  *ep = &iface_of(params->iface)
-             .create_endpoint(protocol::load<protocol::InterfaceAddress>(params->iface_addr));
+  const auto far = protocol::read_interface_address(params->iface_addr);
+  if (!far) throw Error(UCS_ERR_INVALID_PARAM, "this is not the address of a Rebound interface");
+  *ep = &iface_of(params->iface).create_endpoint(*far);
   return UCS_OK;
 }
 

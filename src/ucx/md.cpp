@@ -4,6 +4,7 @@
 
 #include "recovery/counters.hpp"
 #include "recovery/log.hpp"
+#include "transport/mappings.hpp"
 #include "ucx/boundary.hpp"
 #include "ucx/discovery.hpp"
 
@@ -51,6 +52,10 @@ ucs_status_t Md::add_region(void* address, size_t length, unsigned flags, uct_me
                                  (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) != 0});
     // Registering now gives the packed key a hint, and the peer need not ask.
     pinning = regions.ensure(added);
+    // The CPU stores a peer's puts, and would fault where the kernel has not vouched.
+    if (pinning == Pinning::kLater && !transport::is_writable(address, length)) {
+      pinning = Pinning::kUnmapped;
+    }
     if (pinning == Pinning::kDone || pinning == Pinning::kLater) {
       region = &added;
       std::ignore = pin.release();
@@ -92,9 +97,9 @@ ucs_status_t pack_key(uct_mem_h region, bool revocable, void* packed) {
 }
 
 ucs_status_t unpack_key(const void* packed, uct_rkey_t& key) {
-  const auto unpacked = protocol::load<protocol::Key>(packed);
-  if (unpacked.region == 0) throw Error(UCS_ERR_INVALID_PARAM, "this is not a packed key");
-  key = reinterpret_cast<uct_rkey_t>(new protocol::Key(unpacked));
+  const auto unpacked = protocol::read_key(packed);
+  if (!unpacked) throw Error(UCS_ERR_INVALID_PARAM, "this is not a packed key");
+  key = reinterpret_cast<uct_rkey_t>(new protocol::Key(*unpacked));
   return UCS_OK;
 }
 

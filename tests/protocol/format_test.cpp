@@ -159,7 +159,7 @@ TEST(Greeting, ArrivesInPieces) {
 }
 
 TEST(Greeting, ALaterReleaseIsUnderstoodUnlessItRequiresMore) {
-  Greeting later{.to_token = 7};
+  Greeting later{.type = Greeting::Type::kWait, .to_token = 7};
   later.preamble.length += 16;
   later.preamble.features |= 2;
   Body bytes(later.preamble.length);
@@ -168,6 +168,21 @@ TEST(Greeting, ALaterReleaseIsUnderstoodUnlessItRequiresMore) {
   later.preamble.required |= 2;
   std::memcpy(bytes.data(), &later, sizeof later);
   EXPECT_EQ(std::get<Unreadable>(read_greeting(bytes)), Unreadable::kIncompatible);
+}
+
+TEST(Greeting, AnOfferThatNoSideCanMakeIsGarbage) {
+  const Offer sound{.link = 1, .end = {.port = {.mtu = 5}, .epoch = 1}};
+  const auto readable = [](const Offer& offer) {
+    return std::holds_alternative<Greeting>(read_greeting(Greeting{.offer = offer}.bytes()));
+  };
+  EXPECT_TRUE(readable(sound));
+  std::array<Offer, 5> odd{sound, sound, sound, sound, sound};
+  odd[0].link = 0;
+  odd[1].link = UINT64_MAX;
+  odd[2].end.epoch = 0;
+  odd[3].end.port.mtu = 0;
+  odd[4].end.port.mtu = 6;
+  EXPECT_EQ(std::ranges::count_if(odd, readable), 0);
 }
 
 TEST(Greeting, GarbageAndExcessAreRefusedAtOnce) {

@@ -8,21 +8,18 @@ using protocol::Greeting;
 
 namespace {
 
-// How long a link may carry nothing that it was given. A stopped peer is found out by calling it,
-// which has to happen well before the time-out.
-Duration silence_for(Duration timeout) {
-  return std::min<Duration>(10s, timeout / 4);
-}
+// Queues that fail sooner than this have not ended the trouble.
+constexpr Duration kShortLife = 100ms;
 
 }  // namespace
 
 Connector::Connector(transport::Device& device, const transport::Port& port, const Options& options,
                      std::unique_ptr<Control> control, Poller& poller, Outage& outage)
-    : interface_(device, port, options.layout, silence_for(options.timeout)),
+    : interface_(device, port, options.layout, options.timeout),
       control_(std::move(control)),
       poller_(poller),
       links_(interface_, options.share_receives),
-      site_{interface_, links_, *control_, outage, options.timeout, silence_for(options.timeout)} {}
+      site_{interface_, links_, *control_, outage, options.timeout} {}
 
 std::shared_future<void> Connector::close() {
   close_requested_ = true;
@@ -60,41 +57,48 @@ Time Connector::step(Time now, const std::string& obstacle) {
 Time Connector::keep_queues(Time now) {
   transport::Epoch* epoch = interface_.device().epoch();
   if (!epoch || epoch->resetting()) return kNever;
-  if (const transport::Queues* queues = links_.queues(); queues && !stopped_) {
-    if (!queues->failure() || epoch->probe()) return kNever;
+  if (const transport::Queues* queues = links_.queues(); queues && !stopped_ && queues->failure()) {
+    if (epoch->probe()) return kNever;
     mark<"the shared queues are rebuilt alone">();
     stop(queues->failure(), now);
+    if (now - built_at_ < kShortLife) {
+      retry_at_ = now + backoff(now - trouble_since_);
+    } else {
+      trouble_since_ = now;
+    }
   }
   // An interface that nobody talks to pins no memory.
-  if ((lingered_ || peers_.empty()) && !stopped_) return kNever;
+  const bool wanted = !lingered_ && (links_.queues() || !peers_.empty());
+  if (!stopped_ && (completion_events_ || !wanted)) return kNever;
   if (now < retry_at_) return retry_at_;
-  trouble_since_ = std::min(trouble_since_, now);
+  if (std::exchange(epoch_id_, epoch->id()) != epoch->id()) trouble_since_ = now;
   try {
     if (stopped_) {
       if (epoch->probe()) return kNever;
       destroy();
-      links_.prove_stopped(now - trouble_since_ >= site_.timeout);
+      links_.prove_stopped(now - stopped_at_ >= site_.timeout);
       release();
     }
     if (lingered_) return now;
-    links_.build(*epoch);
+    if (!links_.queues()) links_.build(*epoch);
+    built_at_ = poller_.now();
+    completion_events_.emplace(poller_, links_.queues()->event_fd(), EPOLLIN, [this] {
+      links_.queues()->take_events();
+      attendant_.on_event();
+    });
   } catch (const std::exception& error) {
     mark<"a step towards the shared queues fails">();
     site_.obstacle = error.what();
     epoch->probe();
     return retry_at_ = now + backoff(now - trouble_since_);
   }
-  trouble_since_ = kNever;
-  completion_events_.emplace(poller_, links_.queues()->event_fd(), EPOLLIN, [this] {
-    links_.queues()->take_events();
-    attendant_.on_event();
-  });
   attendant_.on_event();
   return kNever;
 }
 
 void Connector::stop(const std::string& cause, Time now) {
   if (!links_.queues() || std::exchange(stopped_, true)) return;
+  stopped_at_ = now;
   completion_events_.reset();
   links_.stop();
   for (const auto& [token, peer] : peers_) {

@@ -68,7 +68,10 @@ class Connector {
   std::optional<Poller::Watch> completion_events_;
 
   bool stopped_ = false;  // The queues wait for their fence.
-  Time trouble_since_ = kNever;
+  Time stopped_at_;
+  Time built_at_;
+  uint32_t epoch_id_ = 0;  // Trouble starts afresh with each.
+  Time trouble_since_;
   Time retry_at_;
 
   std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By token.

@@ -67,7 +67,8 @@ void Peer::stop(const std::string& cause, Time now) {
   if (!std::exchange(up_, false)) return;
 
   // Links that come up and carry nothing must not put the time-out off for ever.
-  waited_ = retired_when_up_ == retired ? waited_ + std::min(now - up_since_, site_.silence) : 0s;
+  waited_ =
+      retired_when_up_ == retired ? waited_ + std::min(now - up_since_, site_.timeout / 2) : 0s;
   retry_at_ = now + waited_ / 32;
   stepped_ = now;
   obstacle_ = cause;

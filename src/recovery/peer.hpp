@@ -20,7 +20,6 @@ struct Site {
   Control& control;
   Outage& outage;
   Duration timeout;
-  Duration silence;
   std::string obstacle;  // Why there are no queues.
   size_t dialing = 0;
   bool closing = false;

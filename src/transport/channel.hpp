@@ -11,6 +11,7 @@
 #include "transport/buffers.hpp"
 #include "transport/link.hpp"
 #include "transport/pacer.hpp"
+#include "transport/silence.hpp"
 #include "transport/transfer.hpp"
 
 namespace rebound::transport {
@@ -77,7 +78,7 @@ class Channel : public protocol::Hook<Due>,
   void on_pins_served();
   void settle();
   // False once it no longer needs the timer.
-  bool tick(Time now, Duration silence);
+  bool tick(Time now, Duration timeout);
 
   // For recovery.
 
@@ -139,6 +140,7 @@ class Channel : public protocol::Hook<Due>,
   [[gnu::cold]] bool await_memory(Transfer& transfer, Region* region);
   std::optional<uint32_t> resolve_key(const protocol::Key& key);
   void post_controls();
+  Silence::Heads heads(bool starved) const;
   bool owes_receipt() const { return confirmed_ && log_.acked() != receipted_; }
   void post_control(protocol::Kind kind, const void* body, size_t length);
   void post(ibv_send_wr& request);
@@ -180,10 +182,8 @@ class Channel : public protocol::Hook<Due>,
   std::array<protocol::KeyReply, 32> grants_{};  // They hold for one link.
 
   uint64_t receipted_ = 0;  // The ack that the peer has had a receipt for, on this link.
-
-  // Since when nothing has left the log.
   uint64_t retired_at_tick_ = 0;
-  Time stalled_since_ = kNever;
+  Silence silence_;
   // Errors with no progress and no reset between them.
   int strikes_ = 0;
   std::array<uint64_t, 3> strike_scene_{};

@@ -24,6 +24,7 @@ void Channel::break_link(std::string cause) {
   confirmed_ = false;
   key_needed_ = key_asked_ = key_owed_ = receipted_ = 0;
   grants_ = {};
+  silence_.restart();
   break_cause_ = std::move(cause);
   interface_.notice(*this);
 }
@@ -73,7 +74,10 @@ void Channel::take_final_counts(const protocol::Counts& counts) {
   mark<"a greeting reports a refused frame">();
   Entry* frame = log_.entries().front();
   while (frame && frame->type != Entry::Type::kFrame) frame = log_.entries().after(*frame);
-  if (frame) fail_from(*frame, {Fault::kRefused, "the peer refused a put or an atomic"});
+  if (!frame || frame->cargo != protocol::Cargo::kStores) {
+    return abandon(Fault::kBroken, "the peer refused a frame that stores nothing");
+  }
+  fail_from(*frame, {Fault::kRefused, "the peer refused a put or an atomic"});
 }
 
 uint64_t Channel::resume(Link& link, const protocol::Counts& counts) {

@@ -207,7 +207,16 @@ void Channel::settle() {
   }
 }
 
-bool Channel::tick(Time now, Duration silence) {
+Silence::Heads Channel::heads(bool starved) const {
+  const Entry* entry = log_.entries().front();
+  const Transfer* held = held_.front();
+  const Transfer* fetch = fetches_.front();
+  return {entry ? entry->number << 2 | static_cast<uint64_t>(entry->type) : 0,
+          held ? held->ticket : 0, fetch ? fetch->number << 16 | fetch->index : 0,
+          starved && idle() ? log_.frames() : 0};
+}
+
+bool Channel::tick(Time now, Duration timeout) {
   if (inbound_.ack_owed()) inbound_.request_ack();
   settle();
   // In a lull, so that the peer can leave without a word if it has to.
@@ -216,15 +225,11 @@ bool Channel::tick(Time now, Duration silence) {
     post_control(Kind::kAck, &receipt, sizeof receipt);
   }
   const bool starved = !log_.has_room(protocol::Cargo::kMessages);
-  if (!confirmed_ || (idle() && !starved) || log_.retired() != retired_at_tick_) {
-    stalled_since_ = kNever;
-  } else if (stalled_since_ == kNever) {
-    stalled_since_ = now;
-  } else if (idle() && now - stalled_since_ > kStarvedCheck) {
+  const Duration silent = silence_.measure(confirmed_ ? heads(starved) : Silence::Heads{}, now);
+  if (idle() && silent > kStarvedCheck) {
     mark<"a sender without credits checks its peer">();
     send_nothing(0);  // No credits will come from a peer that has died.
-    stalled_since_ = kNever;
-  } else if (!idle() && now - stalled_since_ > silence) {
+  } else if (!idle() && silence_.expired(silent, timeout, now)) {
     mark<"silence breaks a link">();
     break_link("the peer has gone silent");
   }

@@ -94,7 +94,7 @@ void Interface::on_pins_served() {
 void Interface::tick(Time now) {
   poll(true);
   active_.for_each([&](Channel& channel) {
-    if (!channel.tick(now, silence_)) protocol::List<Channel, Active>::remove(channel);
+    if (!channel.tick(now, timeout_)) protocol::List<Channel, Active>::remove(channel);
   });
   unsettled_ = true;
 }

@@ -26,8 +26,8 @@ class Tally {
 // what has happened waits here to be taken.
 class Interface {
  public:
-  Interface(Device& device, const Port& port, const BufferLayout& layout, Duration silence)
-      : device_(device), port_(port), silence_(silence), buffers_(device.pins(), layout) {}
+  Interface(Device& device, const Port& port, const BufferLayout& layout, Duration timeout)
+      : device_(device), port_(port), timeout_(timeout), buffers_(device.pins(), layout) {}
 
   Lock& lock() { return lock_; }
   Device& device() const { return device_; }
@@ -139,7 +139,7 @@ class Interface {
 
   Device& device_;
   const Port& port_;
-  const Duration silence_;
+  const Duration timeout_;
   Buffers buffers_;
   BufferList inbox_;
   TransferList finished_;

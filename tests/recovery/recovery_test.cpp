@@ -4,6 +4,7 @@
 #include "recovery/device_recovery.hpp"
 #include "recovery/links.hpp"
 #include "transport/pacer.hpp"
+#include "transport/silence.hpp"
 
 namespace rebound::recovery {
 namespace {
@@ -80,6 +81,29 @@ TEST_F(Recovery, ReopeningBacksOffAndSurvivesASecondReset) {
     run_for(250ms);
   }
   EXPECT_EQ(steps, "stop tear_down reopen stop tear_down reopen ");
+}
+
+TEST(Silence, OneStuckQueueIsNoticedWhileTheOthersMove) {
+  transport::Silence silence;
+  const Time start;
+  EXPECT_EQ(silence.measure({7, 1, 0, 0}, start), 0s);
+  EXPECT_EQ(silence.measure({7, 2, 0, 0}, start + 3s), 3s);
+  EXPECT_EQ(silence.measure({8, 2, 0, 0}, start + 4s), 1s);
+  silence.restart();
+  EXPECT_EQ(silence.measure({8, 2, 0, 0}, start + 9s), 0s);
+}
+
+TEST(Silence, EachLinkInARowGetsTwiceAsLongUpToHalfTheTimeout) {
+  transport::Silence silence;
+  Time now;
+  const auto patience = [&] {
+    Duration silent{};
+    while (!silence.expired(silent, 300s, now += 1s)) silent += 1s;
+    return silent - 1s;
+  };
+  for (const auto expected : {10s, 20s, 40s, 80s, 150s, 150s}) EXPECT_EQ(patience(), expected);
+  now += 300s;
+  EXPECT_EQ(patience(), 10s);
 }
 
 TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {

@@ -18,7 +18,8 @@ add_library(hns_emu_nic STATIC
   nic/request.cpp
   nic/requester.cpp
   nic/responder.cpp
-  nic/sync.cpp)
+  nic/sync.cpp
+  nic/wire.cpp)
 target_include_directories(hns_emu_nic PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(hns_emu_nic PUBLIC Threads::Threads)
 
@@ -31,6 +32,7 @@ add_library(hns-emu-driver MODULE
   driver/libc.cpp
   driver/memory_commands.cpp
   driver/modify_qp.cpp
+  driver/obstacles.cpp
   driver/probe.cpp
   driver/qp_commands.cpp
   driver/queue_commands.cpp
@@ -45,7 +47,9 @@ target_link_options(hns-emu-driver PRIVATE -static-libstdc++ LINKER:--exclude-li
 
 add_executable(hns-emu
   supervisor/clients.cpp
+  supervisor/device_faults.cpp
   supervisor/faults.cpp
+  supervisor/link_faults.cpp
   supervisor/main.cpp
   supervisor/options.cpp
   supervisor/process.cpp

@@ -31,8 +31,8 @@ int get_context(const Command& command) {
 
   const ib_uverbs_get_context_resp response{.async_fd = static_cast<uint32_t>(events->fd),
                                             .num_comp_vectors = 1};
-  command.write_both(response, ContextResponse{kMaxQps, kCqeSize, kMaxSrqs});
-  if (const uint32_t offset = fabric().reset_page.key_offset) {
+  command.write_both(response, ContextResponse{kMaxQps, model().chip.cqe_size, kMaxSrqs});
+  if (const uint32_t offset = model().flavor.page.key_offset) {
     command.write(reset_page_key(), sizeof response + offset);
   }
   return 0;
@@ -47,8 +47,8 @@ int query_device(const Command& command) {
       .max_mr_size = UINT64_MAX,
       .page_size_cap = 0xfffff000,
       .vendor_id = kVendorId,
-      .vendor_part_id = kPartId,
-      .hw_ver = kHardwareVersion,
+      .vendor_part_id = model().chip.part_id,
+      .hw_ver = model().chip.hardware_version,
       .max_qp = kMaxQps,
       .max_qp_wr = kMaxQueueDepth,
       .device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_RC_RNR_NAK_GEN,
@@ -62,9 +62,9 @@ int query_device(const Command& command) {
       .max_qp_init_rd_atom = kMaxReads,
       .atomic_cap = IBV_ATOMIC_HCA,
       .max_ah = kMaxAddressHandles,
-      .max_srq = kMaxSrqs,
-      .max_srq_wr = kMaxQueueDepth,
-      .max_srq_sge = kMaxSges,
+      .max_srq = model().has_srq ? kMaxSrqs : 0,
+      .max_srq_wr = model().has_srq ? kMaxQueueDepth : 0,
+      .max_srq_sge = model().has_srq ? kMaxSges : 0,
       .max_pkeys = 1,
       .phys_port_cnt = 1,
   });
@@ -78,7 +78,8 @@ int query_port(const Command& command) {
   constexpr uint8_t kPhysicalLinkUp = 5;
   if (command.read<ib_uverbs_query_port>().port_num != 1) return EINVAL;
   const Stage stage = stage_of(command.file);
-  const bool up = stage == Stage::kUp || stage == Stage::kFailing;
+  const bool up =
+      (stage == Stage::kUp || stage == Stage::kFailing) && !device_of(command.file).has_no_carrier;
   command.write(ib_uverbs_query_port_resp{
       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
       .max_msg_sz = kMaxMessage,

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "driver/files.hpp"
+#include "driver/obstacles.hpp"
 #include "driver/replace.hpp"
 #include "nic/fabric.hpp"
 #include "nic/requester.hpp"
@@ -39,12 +40,23 @@ Function* in_libibverbs(const char* name) {
   return reinterpret_cast<Function*>(found.load());
 }
 
-/// The object behind a verbs handle, or null if its doorbells are revoked.
+/// The object behind a verbs handle, or null if it is not this process's.
+template <class T, class Handle>
+T* object_of(const Handle& handle) {
+  return uverbs_file(handle.context->cmd_fd) != nullptr ? &pool_of<T>()[handle.handle] : nullptr;
+}
+
+/// Whether the NIC gets a doorbell that is rung now.
+bool is_heard(const Object& object) {
+  if (stage_of(object) < Stage::kDown) return true;
+  return !is_revoked(object) && !model().provider_flushes;
+}
+
+/// The object that hears a doorbell on this handle, or null.
 template <class T, class Handle>
 T* listener(const Handle& handle) {
-  if (uverbs_file(handle.context->cmd_fd) == nullptr) return nullptr;
-  T& object = pool_of<T>()[handle.handle];
-  return stage_of(object) < Stage::kDown ? &object : nullptr;
+  T* object = object_of<T>(handle);
+  return object != nullptr && is_heard(*object) ? object : nullptr;
 }
 
 /// Moves `head` up to a record doorbell, and returns by how much. Threads may race here.
@@ -56,16 +68,16 @@ uint16_t follow(std::atomic<uint16_t>& head, uint64_t record) {
   }
 }
 
-void count_lost_posts(const ibv_qp& handle) {
-  if (uverbs_file(handle.context->cmd_fd) == nullptr) return;
-  Qp& qp = fabric().qps[handle.handle];
-  const uint16_t lost = follow(qp.lost_head, qp.send_record);
-  if (stage_of(qp) != Stage::kGone) device_of(qp).lost_posts += lost;
-}
-
 void ring_send(const ibv_qp& handle) {
-  Qp* qp = listener<Qp>(handle);
-  if (qp == nullptr) return count_lost_posts(handle);
+  Qp* qp = object_of<Qp>(handle);
+  if (qp == nullptr) return;
+  if (fabric().ambush.state.get() == Ambush::kArmed) take_step(*qp, Ambush::kAtDoorbell);
+  if (stage_of(*qp) >= Stage::kDown) {
+    const uint16_t lost = follow(qp->lost_head, qp->send_record);
+    if (stage_of(*qp) != Stage::kGone) device_of(*qp).lost_posts += lost;
+    if (is_heard(*qp)) follow(qp->send_head, qp->send_record);
+    return;
+  }
   if (!fabric().has_traffic && !fabric().has_traffic.exchange(true)) fabric().orders.bell.ring();
   follow(qp->send_head, qp->send_record);
   qp->lost_head.store(qp->send_head, std::memory_order_relaxed);

@@ -88,12 +88,14 @@ EventFile* event_file(int fd) {
   return entry < 0 ? &fabric().event_files[-entry - 1] : nullptr;
 }
 
-int open_node(uint32_t device, int flags) {
+int open_node(uint32_t node, int flags) {
   if (!join_run()) return -1;
-  if (device >= fabric().device_count) return fail(ENOENT);
+  const uint32_t device = node % fabric().device_count;
   const Owner owner{own_pid(), device, fabric().devices[device].epoch()};
-  const int fd = open_descriptor<File>(owner, Greeting::Kind::kUverbs, [](File& file, int) {
+  if (fabric().devices[device].label != node) return fail(ENOENT);
+  const int fd = open_descriptor<File>(owner, Greeting::Kind::kUverbs, [&](File& file, int) {
     file.owner.file = file.serial;
+    file.node = node;
     file.has_context = false;
     file.doorbell_page = 0;
     return true;
@@ -109,13 +111,11 @@ uint64_t reset_page_key() {
 
 void* map_node(File& file, void* address, size_t size, int protection, off_t offset) {
   if (!file.has_context) return refuse_mapping(EINVAL);
-  const Stage stage = stage_of(file);
-  if (stage == Stage::kGone) return refuse_mapping(EIO);
-  if (stage >= Stage::kDown) return refuse_mapping(EPERM);
+  if (is_revoked(file)) return refuse_mapping(stage_of(file) == Stage::kGone ? EIO : EPERM);
   if (size > static_cast<size_t>(getpagesize())) return refuse_mapping(EINVAL);
 
   if (offset == 0) return map_doorbell_page(file, address, size, protection);
-  if (fabric().reset_page.key_offset == 0 || static_cast<uint64_t>(offset) != reset_page_key() ||
+  if (!model().flavor.page.exists || static_cast<uint64_t>(offset) != reset_page_key() ||
       (protection & (PROT_WRITE | PROT_EXEC)) != 0) {
     return refuse_mapping(EINVAL);
   }

@@ -15,7 +15,7 @@ File* uverbs_file(int fd);
 EventFile* event_file(int fd);
 
 // These follow the conventions of the system calls that they replace.
-int open_node(uint32_t device, int flags);
+int open_node(uint32_t node, int flags);
 void* map_node(File& file, void* address, size_t size, int protection, off_t offset);
 ssize_t read_event(EventFile& file, void* data, size_t size);
 

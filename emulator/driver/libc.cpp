@@ -117,7 +117,7 @@ REPLACE(int, fstat, (int fd, struct stat* status)) {
   const int result = NEXT(fstat)(fd, status);
   if (const File* file = uverbs_file(fd); file != nullptr && result == 0) {
     status->st_mode = S_IFCHR | DEFFILEMODE;
-    status->st_rdev = makedev(kNodeMajor, kFirstNodeMinor + file->owner.device);
+    status->st_rdev = makedev(kNodeMajor, kFirstNodeMinor + file->node);
   }
   return result;
 }

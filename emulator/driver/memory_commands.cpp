@@ -78,7 +78,7 @@ int create_address_handle(const Command& command) {
   const auto request = command.read<ib_uverbs_create_ah>();
   const ib_uverbs_ah_attr& route = request.attr;
   if (command.find<Domain>(request.pd_handle) == nullptr ||
-      !is_valid_route(route.is_global != 0, route.port_num, route.grh.sgid_index)) {
+      !is_valid_route(command.file, route.is_global != 0, route.port_num, route.grh.sgid_index)) {
     return EINVAL;
   }
   const AddressHandle* handle = create<AddressHandle>(command.file.owner, request.pd_handle,

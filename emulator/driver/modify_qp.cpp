@@ -51,12 +51,13 @@ bool is_allowed(const Qp& qp, ibv_qp_state to, uint32_t mask) {
   });
 }
 
-bool is_in_range(const ib_uverbs_modify_qp& request) {
+bool is_in_range(const File& file, const ib_uverbs_modify_qp& request) {
   const auto bad = [&](uint32_t bit, bool fine) { return (request.attr_mask & bit) != 0 && !fine; };
   const ib_uverbs_qp_dest& route = request.dest;
   return !(
       bad(IBV_QP_PORT, request.port_num == 1) || bad(IBV_QP_PKEY_INDEX, request.pkey_index == 0) ||
-      bad(IBV_QP_AV, is_valid_route(route.is_global != 0, route.port_num, route.sgid_index)) ||
+      bad(IBV_QP_AV,
+          is_valid_route(file, route.is_global != 0, route.port_num, route.sgid_index)) ||
       bad(IBV_QP_PATH_MTU, request.path_mtu >= IBV_MTU_256 && request.path_mtu <= IBV_MTU_4096) ||
       bad(IBV_QP_TIMEOUT, request.timeout < 32) ||
       bad(IBV_QP_MIN_RNR_TIMER, request.min_rnr_timer < 32) ||
@@ -105,13 +106,14 @@ void reset_qp(Qp& qp) {
   qp.send_head = qp.lost_head = qp.send_next = 0;
   qp.send_psn = qp.expected_psn = 0;
   qp.retries = {};
+  qp.unanswered = {};
   rewind(qp.queue);
 }
 
 int modify_qp(const Command& command) {
   const auto request = command.read<ib_uverbs_modify_qp>();
   Qp* qp = command.find<Qp>(request.qp_handle);
-  if (qp == nullptr || !is_in_range(request)) return EINVAL;
+  if (qp == nullptr || !is_in_range(command.file, request)) return EINVAL;
   const Access sender(*qp, qp->sender);
   const Access receiver(*qp, qp->receiver);
   const bool moves = (request.attr_mask & IBV_QP_STATE) != 0;

@@ -2,7 +2,6 @@
 #include "driver/probe.hpp"
 
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <mutex>
 
@@ -12,28 +11,19 @@
 namespace hns_emu {
 namespace {
 
-/// Gives up if the supervisor has ended.
-bool await_zero(const Signal& signal) {
-  while (const uint32_t seen = signal.get()) {
-    signal.wait(seen, now() + std::chrono::seconds(1));
-    if (kill(fabric().supervisor, 0) != 0) return false;
-  }
-  return true;
-}
-
 const char* order_fault(const char* kind, const char* device, uint32_t down_ms) {
   static constexpr char kEnded[] = "the run of hns-emu has ended";
   if (!join_run()) return kEnded;
   Orders& orders = fabric().orders;
   const std::lock_guard lock(orders.caller);
   // A caller that was killed may have left its order.
-  if (!await_zero(orders.pending)) return kEnded;
+  if (!wait_while(orders.pending, 1)) return kEnded;
   std::snprintf(orders.kind, sizeof orders.kind, "%s", kind);
   std::snprintf(orders.device, sizeof orders.device, "%s", device);
   orders.down_ms = down_ms;
   orders.pending.set(1);
   orders.bell.ring();
-  if (!await_zero(orders.pending)) return kEnded;
+  if (!wait_while(orders.pending, 1)) return kEnded;
 
   thread_local char refusal[sizeof orders.refusal];
   std::ranges::copy(orders.refusal, refusal);
@@ -41,11 +31,11 @@ const char* order_fault(const char* kind, const char* device, uint32_t down_ms) 
 }
 
 void hurry_fault() {
-  if (join_run()) fabric().orders.hurried.set(1);
+  if (join_run()) fabric().orders.hurry();
 }
 
 void await_fault() {
-  if (join_run()) await_zero(fabric().orders.under_way);
+  if (join_run()) wait_while(fabric().orders.under_way, 1);
 }
 
 void set_forbidden(const void*, size_t, bool) {}

@@ -54,7 +54,13 @@ void add_to_users(const Qp& qp, int change) {
 
 int create_qp(const Command& command) {
   const auto& request = command.read<ib_uverbs_create_qp>();
-  if (request.qp_type != IBV_QPT_RC && request.qp_type != IBV_QPT_UD) return EOPNOTSUPP;
+  const Chip& chip = model().chip;
+  if (request.qp_type != IBV_QPT_RC && (request.qp_type != IBV_QPT_UD || chip.is_hip08())) {
+    return EOPNOTSUPP;
+  }
+  // HIP08 has to clear the QP's flow control state, and no answer comes.
+  if (command.skipped) return ETIMEDOUT;
+  const uint32_t max_inline = std::min(request.max_inline_data, chip.max_inline);
   if (!is_valid(command, request)) return EINVAL;
   Qp* qp = create<Qp>(command.file.owner, request.pd_handle, [&](Qp& fresh) {
     fresh.user_handle = request.user_handle;
@@ -64,7 +70,7 @@ int create_qp(const Command& command) {
     fresh.receive_cq = request.recv_cq_handle;
     fresh.srq = request.is_srq != 0 ? request.srq_handle : kNone;
     fresh.capacity = {request.max_send_wr, request.max_recv_wr, request.max_send_sge,
-                      request.max_recv_sge, request.max_inline_data};
+                      request.max_recv_sge, max_inline};
     locate_rings(fresh, command.read<hns_roce_ib_create_qp>(sizeof request));
     fresh.number = device_of(fresh).qp_numbers.add(slot_of(fresh));
     return fresh.number != kNone;
@@ -80,10 +86,10 @@ int create_qp(const Command& command) {
   hns_roce_ib_create_qp_resp granted{HNS_ROCE_QP_CAP_RQ_RECORD_DB | HNS_ROCE_QP_CAP_SQ_RECORD_DB};
   // HIP09 has direct WQEs, and in a reset the provider fails as it maps their page. They are
   // granted only then, because a direct WQE that works would be one more doorbell to notice.
-  if (stage_of(*qp) >= Stage::kDown) granted.cap_flags |= HNS_ROCE_QP_CAP_DIRECT_WQE;
+  if (is_revoked(*qp) && !chip.is_hip08()) granted.cap_flags |= HNS_ROCE_QP_CAP_DIRECT_WQE;
   command.write_both(
       ib_uverbs_create_qp_resp{slot_of(*qp), qp->number, request.max_send_wr, request.max_recv_wr,
-                               request.max_send_sge, request.max_recv_sge, request.max_inline_data},
+                               request.max_send_sge, request.max_recv_sge, max_inline},
       granted);
   return 0;
 }
@@ -126,7 +132,7 @@ int destroy_qp(const Command& command) {
   Qp* qp = command.find<Qp>(command.read<ib_uverbs_destroy_qp>().qp_handle);
   if (qp == nullptr) return EINVAL;
   // The QP must raise no event, and write no CQE, after those are counted.
-  if (stage_of(*qp) < Stage::kResetting) halt(*qp);
+  if (!loses_commands(stage_of(*qp))) halt(*qp);
   expect_cleaning(*qp);
   command.write(ib_uverbs_destroy_qp_resp{withdraw_async_events(*qp)});
   add_to_users(*qp, -1);

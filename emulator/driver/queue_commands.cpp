@@ -19,9 +19,9 @@ namespace {
 /// can write a CQE with plain stores. A plain system call, since UCX hooks mmap.
 bool share_ring(const Cq& cq, uint64_t buffer) {
   const UniqueFd memory = open_fabric();
-  return memory && syscall(SYS_mmap, buffer, size_t{cq.depth} * kCqeSize, PROT_READ | PROT_WRITE,
-                           MAP_SHARED | MAP_FIXED | MAP_POPULATE, memory.get(),
-                           cq.first_block * Fabric::kBlockSize) != -1;
+  return memory && syscall(SYS_mmap, buffer, size_t{cq.depth} * model().chip.cqe_size,
+                           PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
+                           memory.get(), cq.first_block * Fabric::kBlockSize) != -1;
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ int create_cq(const Command& command) {
     fresh.channel = channel != nullptr ? ref_to(*channel) : Ref{};
     fresh.channel_events_read = fresh.produced = fresh.consumed = 0;
     fresh.arming = Arming::kOff;
-    fresh.overflowed = false;
+    fresh.failed = false;
     fresh.first_block = fabric().free_blocks.take(ring_blocks(fresh));
     return fresh.first_block != kNone;
   });
@@ -75,6 +75,7 @@ int destroy_cq(const Command& command) {
 }
 
 int create_srq(const Command& command) {
+  if (!model().has_srq) return EOPNOTSUPP;
   const auto& request = command.read<ib_uverbs_create_srq>();
   const auto rings = command.read<hns_roce_ib_create_srq>(sizeof request);
   if (command.find<Domain>(request.pd_handle) == nullptr || request.max_wr > kMaxQueueDepth ||
@@ -84,6 +85,7 @@ int create_srq(const Command& command) {
   const Srq* srq = create<Srq>(command.file.owner, request.pd_handle, [&](Srq& fresh) {
     fresh.user_handle = request.user_handle;
     fresh.limit = 0;
+    fresh.failed = false;
     fresh.queue.ring = {rings.buf_addr, rings.que_addr, std::bit_ceil(request.max_wr),
                         std::bit_ceil(request.max_sge)};
     rewind(fresh.queue);

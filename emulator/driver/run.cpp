@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <climits>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -55,6 +56,14 @@ bool join_run() {
   }
   // Under Yama this lets the supervisor and its descendants in. A forked child needs its own call.
   prctl(PR_SET_PTRACER, fabric().supervisor);
+  return true;
+}
+
+bool wait_while(const Signal& signal, uint32_t value) {
+  while (signal.get() == value) {
+    signal.wait(value, now() + std::chrono::seconds(1));
+    if (kill(fabric().supervisor, 0) != 0) return false;
+  }
   return true;
 }
 

@@ -14,6 +14,9 @@ const char* run_folder();
 /// Maps the fabric, unless that is done. Sets errno on failure.
 bool join_run();
 
+/// Sleeps while `signal` holds `value`. Gives up, and returns false, if the supervisor has ended.
+bool wait_while(const Signal& signal, uint32_t value);
+
 UniqueFd open_fabric();
 UniqueFd open_reset_page(uint32_t device);
 
@@ -30,7 +33,7 @@ class Redirected {
 
   const char* get() const { return path_; }
 
-  /// The device whose node this is, or kNone.
+  /// The number of the node that this is, or kNone.
   uint32_t node() const { return node_; }
 
  private:

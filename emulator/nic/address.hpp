@@ -22,13 +22,22 @@ inline bool is_ipv4(const Gid& gid) {
   return gid == ipv4_gid(gid[12], gid[13], gid[14], gid[15]);
 }
 
-/// As the kernel fills a table: each address for RoCE v1 and then v2, and the rest left empty.
+/// As the kernel fills a table: each address for RoCE v1 and then v2, in a pair of entries.
 inline constexpr uint32_t kGidTableLength = 8;
-inline constexpr uint32_t kGidsInUse = 6;
 
 constexpr Roce version_at(uint32_t gid_index) {
   return gid_index % 2 == 0 ? Roce::kV1 : Roce::kV2;
 }
+
+/// Where the two global addresses are in a table. The link-local one keeps the first pair.
+struct alignas(2) GidLayout {
+  uint8_t turn;
+  bool is_removed;
+
+  GidLayout removed() const { return {turn, true}; }
+  /// The IPv6 address takes the place of the IPv4 one, which goes to the pair that was free.
+  GidLayout moved() const { return {static_cast<uint8_t>((turn + 1) % 3), false}; }
+};
 
 struct Addresses {
   /// `host` counts devices from 1. The IPv6 prefix is the one reserved for documentation.
@@ -38,9 +47,12 @@ struct Addresses {
             {0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}};
   }
 
-  Gid at(uint32_t gid_index) const {
-    if (gid_index >= kGidsInUse) return {};
-    return std::array{link_local, ipv4, ipv6}[gid_index / 2];
+  /// Zero for an empty entry.
+  Gid at(uint32_t gid_index, GidLayout layout) const {
+    const uint32_t pair = gid_index / 2;
+    if (pair == 0) return link_local;
+    if (gid_index >= kGidTableLength || layout.is_removed) return {};
+    return std::array{ipv4, ipv6, Gid{}}[(pair - 1 + layout.turn) % 3];
   }
   bool has(const Gid& gid) const { return gid == ipv4 || gid == ipv6 || gid == link_local; }
 
@@ -59,9 +71,10 @@ struct Endpoint {
     if (version == Roce::kV1) return Network::kRoceV1;
     return is_ipv4(gid) ? Network::kIpv4 : Network::kIpv6;
   }
-  /// Whether both have the same RoCE version and address family.
+  /// Whether both have an address, of the same RoCE version and family.
   bool speaks_with(const Endpoint& other) const {
-    return version == other.version && is_ipv4(gid) == is_ipv4(other.gid);
+    return version == other.version && is_ipv4(gid) == is_ipv4(other.gid) && gid != Gid{} &&
+           other.gid != Gid{};
   }
   bool operator==(const Endpoint&) const = default;
 };

@@ -24,7 +24,7 @@ uint32_t datagram_bits(Network network) {
 
 uint32_t* entry(const Cq& cq, uint32_t position) {
   return reinterpret_cast<uint32_t*>(&fabric().blocks[cq.first_block]) +
-         position % cq.depth * (kCqeSize / sizeof(uint32_t));
+         position % cq.depth * (model().chip.cqe_size / sizeof(uint32_t));
 }
 
 /// Notes the owner's consumer index, of which only the bits in `mask` are known.
@@ -37,12 +37,16 @@ void read_record(Cq& cq) {
   if (read_ring(cq, cq.record, &index, sizeof index)) note_consumed(cq, index, 0xffffff);
 }
 
+void fail(Cq& cq) {
+  cq.failed = true;
+  raise_async_event(cq, IBV_EVENT_CQ_ERR);
+}
+
 bool has_room(Cq& cq) {
-  if (cq.overflowed) return false;
+  if (cq.failed) return false;
   if (cq.produced - cq.consumed == cq.depth) read_record(cq);
   if (cq.produced - cq.consumed < cq.depth) return true;
-  cq.overflowed = true;
-  raise_async_event(cq, IBV_EVENT_CQ_ERR);
+  fail(cq);
   return false;
 }
 
@@ -88,6 +92,11 @@ void arm(Cq& cq, Arming arming, uint32_t consumed) {
   note_consumed(cq, consumed, 2 * cq.depth - 1);
   cq.arming = std::max(cq.arming, arming);
   if (arming == Arming::kAny && cq.consumed != cq.produced) notify(cq);
+}
+
+void break_cq(Cq& cq) {
+  const std::lock_guard lock(cq.lock);
+  fail(cq);
 }
 
 bool is_drained(Cq& cq) {

@@ -39,6 +39,9 @@ void complete(const Qp& qp, const Completion& completion);
 /// Asks for an event. `consumed` is the doorbell's consumer index, modulo twice the depth.
 void arm(Cq& cq, Arming arming, uint32_t consumed);
 
+/// Raises CQ_ERR. No CQE is written afterwards, and the QPs go on as if one were.
+void break_cq(Cq& cq);
+
 /// Whether the owner has polled every CQE.
 bool is_drained(Cq& cq);
 

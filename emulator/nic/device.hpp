@@ -10,8 +10,6 @@
 namespace hns_emu {
 
 inline constexpr uint32_t kVendorId = 0x19e5;
-inline constexpr uint32_t kPartId = 0xa228;
-inline constexpr uint32_t kHardwareVersion = 0x130;  // HIP09
 inline constexpr uint32_t kNodeMajor = 231;
 inline constexpr uint32_t kFirstNodeMinor = 192;
 
@@ -30,7 +28,6 @@ inline constexpr uint32_t kMaxInline = 1024;
 inline constexpr uint32_t kMaxMessage = 1 << 30;
 inline constexpr uint32_t kMaxReads = 128;
 inline constexpr uint32_t kMtu = 4096;
-inline constexpr uint32_t kCqeSize = 64;
 inline constexpr uint32_t kKeyShift = 8;
 
 /// The life of a device, from its registration to its removal, in order.
@@ -45,37 +42,46 @@ enum class Stage : uint32_t {
   kGone,       // D: contexts disassociated
 };
 
-/// What a kernel flavour offers as a reset page.
-struct ResetPage {
-  uint32_t key_offset;  // of its mmap key in the driver's GET_CONTEXT response; 0 if there is none
-  uint64_t healthy;     // its first 8 bytes until stage A
-};
-
 class Device {
  public:
   /// Counts the lives of the device.
-  uint32_t epoch() const { return status_ >> kStageBits; }
+  uint32_t epoch() const { return status_.get() >> kStageBits; }
 
   /// The stage as seen from a context of that epoch.
-  Stage stage(uint32_t epoch) const { return stage_in(status_, epoch); }
+  Stage stage(uint32_t epoch) const { return stage_in(status_.get(), epoch); }
+  Stage stage() const { return stage(epoch()); }
 
-  void enter(uint32_t epoch, Stage stage) {
-    status_ = epoch << kStageBits | static_cast<uint32_t>(stage);
-    wake_waiters(status_);
+  void enter(Stage stage) { status_.set(epoch() << kStageBits | static_cast<uint32_t>(stage)); }
+  void begin_epoch() {
+    set_up_steps = 0;
+    status_.set((epoch() + 1) << kStageBits);
   }
 
-  /// Waits until `deadline` for stage B to end. Returns the stage reached.
-  Stage await_reset(uint32_t epoch, Time deadline) const {
+  /// Waits until `deadline` for the stages from `first` to `last` to end. Returns the stage
+  /// reached.
+  Stage sit_out(Stage first, Stage last, uint32_t epoch, Time deadline) const {
     for (;;) {
-      const uint32_t status = status_;
+      const uint32_t status = status_.get();
       const Stage stage = stage_in(status, epoch);
-      if (stage != Stage::kResetting || now() >= deadline) return stage;
-      wait_for_change(status_, status, deadline);
+      if (stage < first || stage > last || now() >= deadline) return stage;
+      status_.wait(status, deadline);
     }
   }
 
+  Gid gid_at(uint32_t index) const { return addresses.at(index, gids); }
+
   Addresses addresses;
+  std::atomic<GidLayout> gids;
   uint64_t guid;
+  /// The number in its name, and in that of its node.
+  std::atomic<uint32_t> label;
+  /// The reset pages of all epochs below this have changed.
+  std::atomic<uint32_t> changed_pages;
+  std::atomic<bool> has_no_carrier;
+  /// What `Ambush::commands_left` counts, since this epoch began.
+  std::atomic<uint32_t> set_up_steps;
+  /// HIP08 deregisters one region at a time.
+  Mutex deregistration;
   /// Send requests whose doorbell was lost in the current reset.
   std::atomic<uint32_t> lost_posts;
   /// Makes atomics atomic among themselves.
@@ -91,7 +97,7 @@ class Device {
     return static_cast<Stage>(status % (1U << kStageBits));
   }
 
-  std::atomic<uint32_t> status_;
+  Signal status_;
 };
 
 }  // namespace hns_emu

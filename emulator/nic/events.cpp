@@ -41,6 +41,17 @@ void shrink(EventFile& file, uint32_t count) {
   file.readable = false;
 }
 
+template <class Visit>
+void for_each_file(uint32_t device, bool is_channel, Visit visit) {
+  const std::lock_guard lock(fabric().tables);
+  for (EventFile& file : fabric().event_files.slots()) {
+    if (file.life == Life::kLive && file.is_channel == is_channel && file.owner.device == device &&
+        file.owner.epoch == device_of(file).epoch()) {
+      visit(file);
+    }
+  }
+}
+
 }  // namespace
 
 void raise_async_event(Object& object, ibv_event_type type) {
@@ -53,13 +64,20 @@ void raise_completion_event(Cq& cq) {
   push(cq.channel, {cq.user_handle, 0, place_of(cq.channel_events_read)});
 }
 
-void disassociate(EventFile& file) {
-  if (!file.is_channel) return push(ref_to(file), {0, IBV_EVENT_DEVICE_FATAL, 0});
-  {
-    const std::lock_guard lock(file.lock);
-    file.hung_up = true;
-  }
-  fabric().interrupts.add(slot_of(file));
+void raise_device_event(uint32_t device, ibv_event_type type) {
+  const uint64_t port = type == IBV_EVENT_DEVICE_FATAL ? 0 : 1;
+  for_each_file(device, false, [&](EventFile& file) { push(ref_to(file), {port, type, 0}); });
+}
+
+void disassociate(uint32_t device) {
+  raise_device_event(device, IBV_EVENT_DEVICE_FATAL);
+  for_each_file(device, true, [](EventFile& file) {
+    {
+      const std::lock_guard lock(file.lock);
+      file.hung_up = true;
+    }
+    fabric().interrupts.add(slot_of(file));
+  });
 }
 
 uint32_t withdraw_events(Ref file, const uint32_t& counter) {

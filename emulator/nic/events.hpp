@@ -16,8 +16,11 @@ void raise_async_event(Object& object, ibv_event_type type);
 /// Queues an event on the CQ's completion channel. A device in reset raises none.
 void raise_completion_event(Cq& cq);
 
-/// Tells the owner of `file` that its device is gone.
-void disassociate(EventFile& file);
+/// Queues an event about a device or its port, for each context of its present epoch.
+void raise_device_event(uint32_t device, ibv_event_type type);
+
+/// Tells those contexts, and their completion channels, that the device is gone.
+void disassociate(uint32_t device);
 
 /// Drops the unread events that `counter` would count, and returns how many were read.
 uint32_t withdraw_events(Ref file, const uint32_t& counter);

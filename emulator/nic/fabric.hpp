@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "nic/model.hpp"
 #include "nic/objects.hpp"
 #include "nic/orders.hpp"
 
@@ -34,9 +35,13 @@ struct Fabric {
 
   pid_t supervisor;
   sockaddr_un socket;
-  ResetPage reset_page;
+  Time origin;  // of the times in messages and in the log
+  Model model;
   uint32_t device_count;
   std::atomic<bool> has_traffic;
+  Wire wire;
+  Ambush ambush;
+  Congestion congestion;
   Orders orders;
   Device devices[kMaxDevices];
 
@@ -67,6 +72,10 @@ bool map_fabric(int fd);
 
 inline Fabric& fabric() {
   return *detail::mapped_fabric;
+}
+
+inline const Model& model() {
+  return fabric().model;
 }
 
 /// getpid without a system call.
@@ -103,6 +112,18 @@ inline Device& device_of(const Object& object) {
 
 inline Stage stage_of(const Object& object) {
   return device_of(object).stage(object.owner.epoch);
+}
+
+/// Whether the object's doorbells and other mappings lead nowhere.
+inline bool is_revoked(const Object& object) {
+  const Stage stage = stage_of(object);
+  return stage >= Stage::kDown && (stage == Stage::kGone || model().flavor.revokes_early);
+}
+
+/// Whether a command that is reported as a success in this stage has not reached the NIC.
+inline bool loses_commands(Stage stage) {
+  return stage >= (model().flavor.skips_early ? Stage::kDown : Stage::kResetting) &&
+         stage != Stage::kGone;
 }
 
 /// The device that has this address, or null.

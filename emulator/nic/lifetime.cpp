@@ -70,8 +70,7 @@ void release(T& object) {
 }
 
 bool command_is_lost(const Object& object) {
-  const Stage stage = stage_of(object);
-  return stage == Stage::kResetting || stage == Stage::kResetDone;
+  return loses_commands(stage_of(object));
 }
 
 /// Calls `visit` on each object that `matches`, users before what they use.
@@ -113,7 +112,7 @@ void halt(Qp& qp) {
 }
 
 uint32_t ring_blocks(const Cq& cq) {
-  return (cq.depth * kCqeSize + Fabric::kBlockSize - 1) / Fabric::kBlockSize;
+  return (cq.depth * model().chip.cqe_size + Fabric::kBlockSize - 1) / Fabric::kBlockSize;
 }
 
 template <class T>

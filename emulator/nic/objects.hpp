@@ -52,6 +52,7 @@ struct AddressHandle : Object {};
 
 /// An open uverbs node.
 struct File : Object {
+  uint32_t node;
   bool has_context;
   uint64_t doorbell_page;  // address in the owner
 };
@@ -95,7 +96,7 @@ struct Cq : Object {
   uint32_t produced;
   uint32_t consumed;  // at least
   Arming arming;
-  bool overflowed;
+  bool failed;
 };
 
 /// A scatter-gather entry, laid out as in the rings.
@@ -138,6 +139,7 @@ struct ReceiveQueue {
 
 struct Srq : Object {
   std::atomic<uint32_t> limit;
+  std::atomic<bool> failed;
   ReceiveQueue queue;
 };
 
@@ -173,6 +175,18 @@ struct Qp : Object {
     uint8_t not_ready;
   };
 
+  /// What a fault of the wire has done to the requests from `send_next` on.
+  struct Unanswered {
+    uint64_t fault;      // its seed
+    uint32_t tries;      // how many more requests reach the responder; the last is cut
+    uint16_t counted;    // position of the first request that is not in the fault's report
+    uint16_t landed;     // how many the responder has executed
+    uint32_t psn;        // after those
+    uint64_t responder;  // its connection
+    bool has_read;
+    bool has_atomic;  // The responder remembers only one result.
+  };
+
   uint32_t number;
   bool is_datagram;
   bool signals_all;
@@ -197,9 +211,11 @@ struct Qp : Object {
   uint16_t send_next;               // the oldest request without an acknowledgement
   uint32_t send_psn;
   Retries retries;
+  Unanswered unanswered;
 
   alignas(64) Side receiver;
   uint32_t expected_psn;
+  uint64_t last_fetched;  // by an atomic, for its duplicate
   bool reported_last_receive;
   Receive receive;  // stays with the QP until a whole message has filled it
   ReceiveQueue queue;

@@ -120,15 +120,12 @@ class Worklist {
     ring();
   }
 
-  void ring() {
-    ++rings_;
-    wake_waiters(rings_);
-  }
+  void ring() { rings_.ring(); }
 
   /// Visits and removes every slot. Returns the ticket for `wait`.
   template <class Visit>
   uint32_t take_all(Visit visit) {
-    const uint32_t ticket = rings_;
+    const uint32_t ticket = rings_.get();
     for (uint32_t word = 0; word < kCapacity / 64; ++word) {
       if (words_[word] == 0) continue;
       for (uint64_t bits = words_[word].exchange(0); bits != 0; bits &= bits - 1) {
@@ -138,10 +135,10 @@ class Worklist {
     return ticket;
   }
 
-  void wait(uint32_t ticket, Time deadline) const { wait_for_change(rings_, ticket, deadline); }
+  void wait(uint32_t ticket, Time deadline) const { rings_.wait(ticket, deadline); }
 
  private:
-  std::atomic<uint32_t> rings_;
+  Signal rings_;
   std::atomic<uint64_t> words_[kCapacity / 64];
 };
 

@@ -12,6 +12,9 @@
 namespace hns_emu {
 namespace {
 
+/// The length that follows the last SGE on HIP08. HIP09 has empty ones instead.
+constexpr uint32_t kEndOfList = 1U << 31;
+
 Srq* srq_of(const Qp& qp) {
   return qp.srq != kNone ? &fabric().srqs[qp.srq] : nullptr;
 }
@@ -85,8 +88,11 @@ bool take_receive(Qp& qp) {
   const uint16_t cached = queue.next++ - queue.cache_begin;
   qp.receive.taken = true;
   qp.receive.index = queue.cached_slots[cached];
-  qp.receive.sge_count = queue.ring.sges;
-  std::copy_n(queue.cache + size_t{cached} * queue.ring.sges, queue.ring.sges, qp.receive.sges);
+  const Sge* first = queue.cache + size_t{cached} * queue.ring.sges;
+  const Sge* last = std::find_if(first, first + queue.ring.sges,
+                                 [](const Sge& sge) { return sge.length == kEndOfList; });
+  qp.receive.sge_count = static_cast<uint32_t>(last - first);
+  std::copy(first, last, qp.receive.sges);
   if (Srq* srq = srq_of(qp)) check_limit(*srq);
   return true;
 }

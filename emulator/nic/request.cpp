@@ -38,6 +38,7 @@ class Wqe {
 // Both kinds of WQE.
 constexpr Wqe::Field kOpcode{0, 5};
 constexpr Wqe::Field kSignalled{8, 1};
+constexpr Wqe::Field kFence{9, 2};  // Releases of the provider differ in which bit they set.
 constexpr Wqe::Field kSolicited{11, 1};
 constexpr Wqe::Field kInline{12, 1};
 constexpr Wqe::Field kLength{32, 32};
@@ -85,7 +86,7 @@ Status decode_data(const Qp& qp, const Wqe& wqe, Request& request) {
     return read_extension(qp, wqe, request.sges + in_slot,
                           (request.sge_count - in_slot) * sizeof(Sge));
   }
-  if (request.length > kMaxInline) return Status::kLocalLength;
+  if (request.length > model().chip.max_inline) return Status::kLocalLength;
   if (wqe[kInlineInExtension] != 0) return read_extension(qp, wqe, request.data, request.length);
   if (qp.is_datagram) {
     std::ranges::transform(kShortDataAt, request.data,
@@ -97,7 +98,7 @@ Status decode_data(const Qp& qp, const Wqe& wqe, Request& request) {
 }
 
 Endpoint end_at(const Qp& qp, uint32_t gid_index) {
-  return {device_of(qp).addresses.at(gid_index), version_at(gid_index), qp.number};
+  return {device_of(qp).gid_at(gid_index), version_at(gid_index), qp.number};
 }
 
 void decode_datagram(const Qp& qp, const Wqe& wqe, Request& request) {
@@ -145,6 +146,9 @@ bool fetch_request(const Qp& qp, uint16_t position, Request& request) {
   request.opcode = static_cast<Opcode>(wqe[kOpcode]);
   request.signalled = wqe[kSignalled] != 0 || qp.signals_all;
   request.solicited = wqe[kSolicited] != 0;
+  request.fenced = wqe[kFence] != 0;
+  const bool landed = static_cast<uint16_t>(position - qp.send_next) < qp.unanswered.landed;
+  request.executed_by = landed ? qp.unanswered.responder : 0;
   request.is_inline = wqe[kInline] != 0 && !request.fetches();
   request.is_datagram = qp.is_datagram;
   request.length = wqe[kLength];

@@ -29,6 +29,7 @@ struct Request {
   Opcode opcode;
   bool signalled;
   bool solicited;
+  bool fenced;
   bool is_inline;
   bool is_datagram;
   uint32_t length;
@@ -41,6 +42,7 @@ struct Request {
   Sge remote;            // of a WRITE, READ or atomic
   uint64_t swap_or_add;  // of an atomic
   uint64_t compare;
+  uint64_t executed_by;  // the responder's connection, if this is a duplicate; else 0
   uint32_t sge_count;
   union {
     Sge sges[kMaxSges];

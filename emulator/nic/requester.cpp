@@ -5,6 +5,7 @@
 #include "nic/fabric.hpp"
 #include "nic/receive_queue.hpp"
 #include "nic/responder.hpp"
+#include "nic/wire.hpp"
 
 namespace hns_emu {
 namespace {
@@ -65,8 +66,12 @@ bool has_work(const Qp& qp) {
 void transmit(Access& sender) {
   Qp& qp = sender.qp();
   while (has_work(qp)) {
+    const bool unheard = fabric().wire.mode != Wire::Mode::kIntact && send_unanswered(sender);
     if (qp.retries.due != Time{} && now() < qp.retries.due) return;
-    if (qp.retries.timeouts > qp.attributes.retry_cnt) return fail(qp, Status::kRetriesExceeded);
+    if (qp.retries.timeouts > qp.attributes.retry_cnt) {
+      ++fabric().wire.retries_exceeded;
+      return fail(qp, Status::kRetriesExceeded);
+    }
 
     Request request;
     if (!fetch_request(qp, qp.send_next, request)) return retry_after(qp, kNever);
@@ -74,8 +79,9 @@ void transmit(Access& sender) {
     const Status status = resolve_local(sender, request, local);
     if (status != Status::kSuccess) return fail(qp, status);
 
-    const Reply reply = stage_of(qp) >= Stage::kUp ? respond(request, qp.send_psn, local)
-                                                   : Reply{Reply::Kind::kSilence};
+    const bool lost =
+        unheard || stage_of(qp) < Stage::kUp || (qp.is_datagram && drops(qp, request));
+    const Reply reply = lost ? Reply{Reply::Kind::kSilence} : respond(request, qp.send_psn, local);
     handle(qp, request, qp.is_datagram ? Reply{Reply::Kind::kAck} : reply);
   }
 }
@@ -84,6 +90,7 @@ void acknowledge(Qp& qp, const Request& request) {
   const uint16_t index = qp.send_next++;
   qp.send_psn = psn_after(qp.send_psn, request);
   qp.retries = {};
+  if (qp.unanswered.landed > 0) --qp.unanswered.landed;
   if (!request.signalled) return;
   complete(
       qp,

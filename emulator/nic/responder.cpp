@@ -12,7 +12,6 @@
 namespace hns_emu {
 namespace {
 
-constexpr Reply kAck{Reply::Kind::kAck};
 constexpr Reply kSilence{Reply::Kind::kSilence};
 
 /// The 40 bytes before a datagram: a GRH, which an IPv6 header resembles.
@@ -83,7 +82,8 @@ class Responder {
     if (!request_.source.speaks_with(request_.destination)) return false;
     if (qp_.is_datagram) return request_.queue_key == qp_.attributes.qkey;
     return request_.source.speaks_with(own_end(qp_)) &&
-           request_.path_mtu == qp_.attributes.path_mtu && psn == qp_.expected_psn;
+           request_.path_mtu == qp_.attributes.path_mtu &&
+           (is_duplicate() || psn == qp_.expected_psn);
   }
 
   /// A packet does not name the QP that sent it: answers go to whichever this one is connected to.
@@ -96,11 +96,19 @@ class Responder {
   }
 
   Reply execute(const Buffer& local) {
+    const Reply ack{.kind = Reply::Kind::kAck, .responder = qp_.connection};
+    // Of a duplicate, only a READ is executed again.
+    if (is_duplicate() && !request_.fetches()) return ack;
     if (!request_.is_send()) {
       if (request_.is_atomic() && request_.remote.address % sizeof(uint64_t) != 0) {
         return refuse(Status::kRemoteInvalidRequest, IBV_EVENT_QP_REQ_ERR);
       }
       if (!resolve_remote()) return refuse(Status::kRemoteAccess, IBV_EVENT_QP_ACCESS_ERR);
+    }
+    if (request_.needs_receive() && qp_.srq != kNone && fabric().srqs[qp_.srq].failed) {
+      qp_.state = IBV_QPS_ERR;
+      raise_async_event(qp_, IBV_EVENT_QP_FATAL);
+      return {Reply::Kind::kNak, Status::kRemoteOperation};
     }
     if (request_.needs_receive() && !take_receive(qp_)) {
       return {.kind = Reply::Kind::kNotReady, .rnr_timer = qp_.attributes.min_rnr_timer};
@@ -116,35 +124,39 @@ class Responder {
     }
     if (!move_data(Buffer(local, 0, delivery_.cut))) return kSilence;
     if (delivery_.cut != kNone) return {Reply::Kind::kCut};
-    finish();
-    return kAck;
+    if (!is_duplicate()) finish();
+    return ack;
   }
 
  private:
+  bool is_duplicate() const { return request_.executed_by == qp_.connection; }
+  bool returns_data() const { return delivery_.answered && answers_sender(); }
+
   uint32_t received_length() const {
     return request_.length + (qp_.is_datagram ? sizeof(RouteHeader) : 0);
   }
 
   bool move_data(const Buffer& local) {
-    if (request_.is_atomic()) return execute_atomic(local);
-    if (request_.fetches()) return !answers_sender() || copy(target_, local);
+    if (request_.is_atomic()) {
+      // It is a single packet, so a cut loses all of it.
+      if (delivery_.cut != kNone) return true;
+      return (is_duplicate() || execute_atomic()) &&
+             (!returns_data() || copy(Buffer(&qp_.last_fetched, sizeof qp_.last_fetched), local));
+    }
+    if (request_.fetches()) return !returns_data() || copy(target_, local);
     if (!qp_.is_datagram) return copy(local, target_);
     const RouteHeader header = route_header(request_);
     return copy(Buffer(&header, sizeof header), target_) &&
            copy(local, Buffer(target_, sizeof header, request_.length));
   }
 
-  bool execute_atomic(const Buffer& local) {
-    if (local.size() == 0) return true;
+  bool execute_atomic() {
     const std::lock_guard lock(device_of(qp_).atomics);
-    uint64_t old = 0;
+    uint64_t& old = qp_.last_fetched;
     if (!copy(target_, Buffer(&old, sizeof old))) return false;
     const bool adds = request_.opcode == Opcode::kFetchAndAdd;
     const uint64_t value = request_.swap_or_add + (adds ? old : 0);
-    if ((adds || old == request_.compare) && !copy(Buffer(&value, sizeof value), target_)) {
-      return false;
-    }
-    return !answers_sender() || copy(Buffer(&old, sizeof old), local);
+    return (!adds && old != request_.compare) || copy(Buffer(&value, sizeof value), target_);
   }
 
   void finish() {

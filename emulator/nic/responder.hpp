@@ -9,8 +9,9 @@ namespace hns_emu {
 
 struct Reply {
   enum class Kind { kAck, kNak, kNotReady, kSilence, kCut } kind;
-  Status error;       // of a NAK
-  uint8_t rnr_timer;  // of "not ready"
+  Status error;        // of a NAK
+  uint8_t rnr_timer;   // of "not ready"
+  uint64_t responder;  // of an ACK: the connection that gave it
 };
 
 /// How much of a request reaches the responder. Only a fault departs from the defaults.
@@ -21,6 +22,8 @@ struct Delivery {
   uint32_t cut = kNone;
   /// Whether a receive request that it fills gets a CQE.
   bool report = true;
+  /// Whether data that it fetches gets back to the requester.
+  bool answered = true;
 };
 
 /// Executes `request` at its destination. `local` is the requester's memory.

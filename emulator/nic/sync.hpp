@@ -19,6 +19,27 @@ Time now();
 void wait_for_change(const std::atomic<uint32_t>& word, uint32_t seen, Time deadline);
 void wake_waiters(const std::atomic<uint32_t>& word);
 
+/// A word that other processes can sleep on.
+class Signal {
+ public:
+  uint32_t get() const { return word_; }
+  void set(uint32_t value) {
+    word_ = value;
+    wake_waiters(word_);
+  }
+  /// Fails unless the word holds `old`. Wakes nobody.
+  bool replace(uint32_t old, uint32_t value) { return word_.compare_exchange_strong(old, value); }
+  void ring() {
+    ++word_;
+    wake_waiters(word_);
+  }
+  /// Sleeps while the word holds `seen`, until `deadline` at most. May return early.
+  void wait(uint32_t seen, Time deadline) const { wait_for_change(word_, seen, deadline); }
+
+ private:
+  std::atomic<uint32_t> word_;
+};
+
 /// A mutex for shared memory. It outlives a killed holder, and is handed over in order, so that a
 /// peer that streams without a pause cannot starve a destroy.
 class Mutex {

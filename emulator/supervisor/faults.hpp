@@ -1,6 +1,7 @@
 // When faults strike, and their log.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <thread>
@@ -26,13 +27,14 @@ class Faults {
   void obey(Orders& orders);
   void inject(const std::string& kind, const std::string& target, Time length,
               std::function<void()> announce);
-  void log(uint64_t number, const std::string& kind, uint32_t device, const FaultReport& report);
+  void log(const std::string& kind, const Fault& fault);
 
   const Options& options_;
   std::span<DeviceFiles> devices_;
   Random random_;
-  uint64_t injected_ = 0;
-  Time origin_ = now();
+  std::vector<std::string> ordered_deck_;  // for programs that ask for "all"
+  std::map<std::string, uint64_t> turns_;
+  uint64_t logged_ = 0;
   UniqueFd log_;
   std::jthread thread_;
 };

@@ -21,15 +21,18 @@ void set_up_fabric(const UniqueFd& memory, const Options& options) {
   new (&all.tables) Mutex;
   new (&all.orders.caller) Mutex;
   all.supervisor = getpid();
-  all.reset_page = options.reset_page;
+  all.origin = now();
+  all.model = options.model;
   all.device_count = options.devices;
   for (uint32_t index = 0; index < options.devices; ++index) {
     Device& device = all.devices[index];
     new (&device.atomics) Mutex;
+    new (&device.deregistration) Mutex;
     const auto host = static_cast<uint8_t>(index + 1);
     device.addresses = Addresses::of(host);
     device.guid = 0x020000fffe000000 + host;
-    device.enter(0, Stage::kUp);
+    device.label = index;
+    device.enter(Stage::kUp);
   }
 }
 

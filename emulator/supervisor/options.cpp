@@ -1,7 +1,6 @@
 #include "supervisor/options.hpp"
 
 #include <CLI/CLI.hpp>
-#include <map>
 
 #include "supervisor/faults.hpp"
 #include "supervisor/sysfs.hpp"
@@ -10,6 +9,39 @@ namespace hns_emu {
 namespace {
 
 constexpr uint32_t kDayMs = 24 * 60 * 60 * 1000;
+
+template <class T>
+using Named = std::pair<std::string_view, T>;
+
+constexpr Named<Chip> kChips[] = {{"hip08", {0xa222, 0x100, 32, 32}},
+                                  {"hip09", {0xa228, 0x130, 64, kMaxInline}}};
+
+constexpr Named<Flavor> kFlavors[] = {
+    {"upstream", {.revokes_early = true}},
+    {"proposal", {.page = {.exists = true, .key_offset = 32, .healthy = 1}, .revokes_early = true}},
+    {"openeuler",
+     {.page = {.exists = true, .key_offset = 48, .healthy = 0xffffffff00000000},
+      .revokes_early = true,
+      .has_port_events = true}},
+    {"port-events", {.revokes_early = true, .has_port_events = true}},
+    {"linux-6.1", {}},
+    {"linux-2021", {.skips_early = true}},
+    {"openeuler-5.10",
+     {.page = {.exists = true, .key_offset = 48, .changed = 1, .is_freed = true}}},
+    {"openeuler-4.19",
+     {.page = {.exists = true, .changed = 1}, .skips_early = true, .warns_early = true}},
+};
+
+std::vector<std::string> names_in(const auto& table) {
+  std::vector<std::string> names;
+  for (const auto& entry : table) names.emplace_back(entry.first);
+  return names;
+}
+
+template <class T, size_t N>
+T look_up(const Named<T> (&table)[N], std::string_view name) {
+  return std::ranges::find(table, name, &Named<T>::first)->second;
+}
 
 /// Accepts the listed words, and lists them when it refuses.
 CLI::Validator one_of(const std::vector<std::string>& words) {
@@ -34,13 +66,9 @@ std::string check_choice(const std::string& value, const std::vector<std::string
 }
 
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
-  const std::map<std::string, ResetPage> flavors = {
-      {"upstream", {}}, {"proposal", {32, 1}}, {"openeuler", {48, 0xffffffff00000000}}};
-  std::vector<std::string> flavor_names;
-  flavor_names.reserve(flavors.size());
-  for (const auto& [name, page] : flavors) flavor_names.push_back(name);
   std::string chip = "hip09";
   std::string flavor = "upstream";
+  bool no_srq = false;
 
   CLI::App app("Runs COMMAND with emulated hns RDMA devices, and injects faults.", "hns-emu");
   app.footer("COMMAND and its arguments follow '--'. hns-emu exits with COMMAND's status.");
@@ -50,10 +78,11 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   add("--devices", options.devices, "N", "Number of devices: hns_0, hns_1, ...")
       ->check(CLI::Range(1U, kMaxDevices))
       ->capture_default_str();
-  add("--chip", chip, "CHIP", "The NIC")->check(one_of({chip}))->capture_default_str();
+  add("--chip", chip, "CHIP", "The NIC")->check(one_of(names_in(kChips)))->capture_default_str();
   add("--flavor", flavor, "FLAVOR", "The kernel driver")
-      ->check(one_of(flavor_names))
+      ->check(one_of(names_in(kFlavors)))
       ->capture_default_str();
+  app.add_flag("--no-srq", no_srq, "The firmware offers no shared receive queues");
   add("--fault", options.faults, "KIND", "Faults to draw from, comma-separated")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -99,7 +128,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
     });
     return app.exit(error) == 0 ? 0 : kOwnFailure;
   }
-  options.reset_page = flavors.at(flavor);
+  options.model = {look_up(kChips, chip), look_up(kFlavors, flavor), !no_srq};
   options.command.assign(dashes + 1, end);
   return std::nullopt;
 }

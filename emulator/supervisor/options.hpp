@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "nic/device.hpp"
+#include "nic/model.hpp"
 
 namespace hns_emu {
 
@@ -15,7 +15,7 @@ inline constexpr int kOwnFailure = 125;
 
 struct Options {
   uint32_t devices = 1;
-  ResetPage reset_page{};
+  Model model{};
   std::vector<std::string> faults;
   std::string target;  // empty for any
   uint32_t every_ms = 1000;

@@ -16,19 +16,17 @@ size_t draw_count(Random& random) {
 
 }  // namespace
 
-bool Stream::crosses(const Qp& qp, const Device& device) {
+bool Stream::can_follow(const Qp& qp) {
   const Stage stage = stage_of(qp);
-  return qp.state == IBV_QPS_RTS && !qp.is_datagram && stage >= Stage::kUp &&
-         stage != Stage::kGone &&
-         (&device_of(qp) == &device || find_device(peer_of(qp).gid) == &device);
+  return qp.state == IBV_QPS_RTS && !qp.is_datagram && stage >= Stage::kUp && stage != Stage::kGone;
 }
 
-Stream::Stream(Qp& qp, const Device& failing, Random random)
+Stream::Stream(Qp& qp, bool responder_fails, Random random)
     : qp_(qp),
       connection_(qp.connection),
       first_position_(qp.send_next),
       psn_(qp.send_psn),
-      responder_fails_(find_device(peer_of(qp).gid) == &failing),
+      responder_fails_(responder_fails),
       random_(random),
       prompt_end_(draw_count(random_)),
       cut_at_(prompt_end_ + draw_count(random_)),
@@ -66,7 +64,21 @@ uint32_t Stream::seal() {
   const Access sender(qp_, qp_.sender);
   take_requests();
   in_flight_ = held_.size() - std::min({landed_, acked_, reports_end_});
-  return static_cast<uint32_t>(std::min(held_.size(), cut_at_ + 1) - landed_);
+  return landings_left();
+}
+
+uint32_t Stream::take_late_requests() {
+  const Access sender(qp_, qp_.sender);
+  // The ring of a QP that was destroyed in vain has been freed.
+  if (qp_.life != Life::kLive || stage_of(qp_) < Stage::kDown) return 0;
+  const uint32_t planned = landings_left();
+  take_requests();
+  return landings_left() - planned;
+}
+
+uint32_t Stream::landings_left() const {
+  const size_t end = std::min(held_.size(), cut_at_ + 1);
+  return static_cast<uint32_t>(end - std::min(end, landed_));
 }
 
 void Stream::land_late() {

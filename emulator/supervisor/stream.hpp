@@ -17,9 +17,9 @@ namespace hns_emu {
 /// point of their own, before or after the cut.
 class Stream {
  public:
-  /// Whether the QP sends from or to `device`. This and the constructor need its sender lock.
-  static bool crosses(const Qp& qp, const Device& device);
-  Stream(Qp& qp, const Device& failing, Random random);
+  /// Whether the QP is connected and can send. This and the constructor need its sender lock.
+  static bool can_follow(const Qp& qp);
+  Stream(Qp& qp, bool responder_fails, Random random);
 
   /// Before stage A: takes in new requests, and lands or acknowledges those that it may.
   void advance();
@@ -30,6 +30,8 @@ class Stream {
 
   /// Just before stage A: takes in the last requests. Returns how often to call `land_late`.
   uint32_t seal();
+  /// As `seal`, for doorbells that a kernel lets through to a device in reset.
+  uint32_t take_late_requests();
   void land_late();
 
   void add_damage(Damage& damage) const;
@@ -43,6 +45,7 @@ class Stream {
 
   bool sender_is_alive() const;
   void take_requests();
+  uint32_t landings_left() const;
   bool land_next(Access& sender);
   void acknowledge_landed();
   void acknowledge_held(Access& sender);

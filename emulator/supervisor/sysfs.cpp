@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include "nic/events.hpp"
 #include "nic/fabric.hpp"
 #include "supervisor/system.hpp"
 
@@ -15,6 +16,7 @@ constexpr char kInterface[] = "lo";
 
 void put(const fs::path& file, const std::string& value) {
   fs::create_directories(file.parent_path());
+  fs::remove(file);
   const std::string what = "cannot write " + file.string();
   const UniqueFd fd(check(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644), what));
   const std::string line = value + "\n";
@@ -30,11 +32,12 @@ std::string in_groups(std::span<const uint8_t> bytes) {
   return text;
 }
 
-void put_gids(const fs::path& port, const Addresses& addresses) {
+void put_gids(const fs::path& port, const Addresses& addresses, GidLayout layout) {
   for (uint32_t index = 0; index < kGidTableLength; ++index) {
     const std::string name = std::to_string(index);
-    const bool used = index < kGidsInUse;
-    put(port / "gids" / name, in_groups(addresses.at(index)));
+    const Gid gid = addresses.at(index, layout);
+    const bool used = gid != Gid{};
+    put(port / "gids" / name, in_groups(gid));
     // The kernel fails a read of an empty entry's type, which libibverbs takes to mean v1.
     put(port / "gid_attrs/types" / name,
         used && version_at(index) == Roce::kV2 ? "RoCE v2" : "IB/RoCE v1");
@@ -42,12 +45,12 @@ void put_gids(const fs::path& port, const Addresses& addresses) {
   }
 }
 
-std::string node_name(uint32_t device) {
-  return fmt::format("uverbs{}", device);
+std::string node_name(uint32_t label) {
+  return fmt::format("uverbs{}", label);
 }
 
-std::string node_number(uint32_t device) {
-  return fmt::format("{}:{}", kNodeMajor, kFirstNodeMinor + device);
+std::string node_number(uint32_t label) {
+  return fmt::format("{}:{}", kNodeMajor, kFirstNodeMinor + label);
 }
 
 }  // namespace
@@ -67,28 +70,73 @@ DeviceFiles::DeviceFiles(fs::path root, uint32_t device) : root_(std::move(root)
   put(root_ / "sys/class/infiniband_verbs/abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION));
 
   const fs::path pci = pci_folder();
+  const uint32_t part = model().chip.part_id;
   put(pci / "modalias",
-      fmt::format("pci:v{0:08X}d{1:08X}sv{0:08X}sd00000000bc02sc00i00", kVendorId, kPartId));
+      fmt::format("pci:v{0:08X}d{1:08X}sv{0:08X}sd00000000bc02sc00i00", kVendorId, part));
   put(pci / "vendor", fmt::format("{:#x}", kVendorId));
-  put(pci / "device", fmt::format("{:#x}", kPartId));
+  put(pci / "device", fmt::format("{:#x}", part));
   put(pci / "numa_node", "-1");
   fs::create_directories(pci / "net" / kInterface);
 
-  const fs::path verbs = pci / "infiniband_verbs" / node_name(device);
-  put(verbs / "ibdev", device_name(device));
-  put(verbs / "dev", node_number(device));
+  const fs::path verbs = verbs_folder();
+  write_identity();
   put(verbs / "abi_version", "1");
 
-  const fs::path rdma = pci / "infiniband" / device_name(device);
+  const fs::path rdma = rdma_folder();
   put(rdma / "node_type", "1: CA");
   put(rdma / "node_guid", in_groups(std::bit_cast<std::array<uint8_t, 8>>(htobe64(nic.guid))));
-  put_gids(rdma / "ports/1", nic.addresses);
-  put(rdma / "ports/1/pkeys/0", "0xffff");
+  set_gids({});
 
   for (const fs::path& folder : {verbs, rdma}) {
     fs::create_directory_symlink(fs::path("../../..") / pci.filename(), folder / "device");
   }
   for_each_link([](const fs::path& link, auto&) { fs::create_directories(link.parent_path()); });
+}
+
+uint32_t DeviceFiles::label() const {
+  return fabric().devices[device_].label;
+}
+
+std::string DeviceFiles::name() const {
+  return device_name(label());
+}
+
+fs::path DeviceFiles::rdma_folder() const {
+  return pci_folder() / "infiniband" / name();
+}
+
+fs::path DeviceFiles::verbs_folder() const {
+  return pci_folder() / "infiniband_verbs" / node_name(label());
+}
+
+void DeviceFiles::write_identity() const {
+  put(verbs_folder() / "ibdev", name());
+  put(verbs_folder() / "dev", node_number(label()));
+}
+
+void DeviceFiles::rename() {
+  const fs::path rdma = rdma_folder();
+  const fs::path verbs = verbs_folder();
+  const uint32_t count = fabric().device_count;
+  fabric().devices[device_].label = (label() + count) % (2 * count);
+  fs::rename(rdma, rdma_folder());
+  fs::rename(verbs, verbs_folder());
+  write_identity();
+}
+
+/// Each layout has a folder, made on first use, so that one link changes the whole table at once.
+void DeviceFiles::set_gids(GidLayout layout) {
+  Device& nic = fabric().devices[device_];
+  const fs::path ports =
+      pci_folder() / (layout.is_removed ? "ports" : fmt::format("ports{}", layout.turn));
+  if (!fs::exists(ports)) {
+    put_gids(ports / "1", nic.addresses, layout);
+    put(ports / "1/pkeys/0", "0xffff");
+  }
+  nic.gids = layout;
+  fs::create_directory_symlink(ports, pci_folder() / "next");
+  fs::rename(pci_folder() / "next", rdma_folder() / "ports");
+  if (nic.stage() < Stage::kDown) raise_device_event(device_, IBV_EVENT_GID_CHANGE);
 }
 
 fs::path DeviceFiles::pci_folder() const {
@@ -100,13 +148,11 @@ template <class Visit>
 void DeviceFiles::for_each_link(Visit visit) const {
   // Programs check that a node is a character device. Opening it never reaches this one.
   const fs::path character_device = "/dev/null";
-  const fs::path rdma = fs::path("infiniband") / device_name(device_);
-  const fs::path verbs = fs::path("infiniband_verbs") / node_name(device_);
   const auto pairs = {
-      std::pair{root_ / "sys/class" / rdma, pci_folder() / rdma},
-      std::pair{root_ / "dev/infiniband" / node_name(device_), character_device},
-      std::pair{root_ / "dev/char" / node_number(device_), character_device},
-      std::pair{root_ / "sys/class" / verbs, pci_folder() / verbs},
+      std::pair{root_ / "sys/class/infiniband" / name(), rdma_folder()},
+      std::pair{root_ / "dev/infiniband" / node_name(label()), character_device},
+      std::pair{root_ / "dev/char" / node_number(label()), character_device},
+      std::pair{root_ / "sys/class/infiniband_verbs" / node_name(label()), verbs_folder()},
   };
   for (const auto& [link, target] : pairs) visit(link, target);
 }
@@ -114,11 +160,7 @@ void DeviceFiles::for_each_link(Visit visit) const {
 void DeviceFiles::renew_reset_page() {
   reset_page_ =
       publish_memory(root_ / fmt::format("{}{}", kResetPagePrefix, device_), getpagesize());
-  write_reset_page(fabric().reset_page.healthy);
-}
-
-void DeviceFiles::revoke_reset_page() {
-  write_reset_page(0);
+  write_reset_page(model().flavor.page.healthy);
 }
 
 void DeviceFiles::write_reset_page(uint64_t value) {
@@ -127,8 +169,7 @@ void DeviceFiles::write_reset_page(uint64_t value) {
 
 void DeviceFiles::list() {
   // libibverbs tells a new device from the one that it has cached by this time.
-  fs::last_write_time(pci_folder() / "infiniband" / device_name(device_),
-                      fs::file_time_type::clock::now());
+  fs::last_write_time(rdma_folder(), fs::file_time_type::clock::now());
   for_each_link([](const fs::path& link, auto& target) { fs::create_symlink(target, link); });
 }
 

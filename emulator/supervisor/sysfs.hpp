@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "nic/address.hpp"
 #include "nic/unique_fd.hpp"
 
 namespace hns_emu {
@@ -19,18 +20,27 @@ class DeviceFiles {
   /// Prepares the files under the run's folder, but does not list the device yet.
   DeviceFiles(std::filesystem::path root, uint32_t device);
 
-  uint32_t device() const { return device_; }
+  /// Its present name.
+  std::string name() const;
 
   /// Gives the device's next life a healthy reset page of its own.
   void renew_reset_page();
-  /// Makes every mapping of the current reset page read as zero.
-  void revoke_reset_page();
+  /// Changes what every mapping of the current reset page shows.
+  void write_reset_page(uint64_t value);
 
   void list();
   void unlist();
 
+  /// Gives a device that is not listed another name and node.
+  void rename();
+  /// Changes the GID table, and raises the event for that.
+  void set_gids(GidLayout layout);
+
  private:
-  void write_reset_page(uint64_t value);
+  uint32_t label() const;
+  std::filesystem::path rdma_folder() const;
+  std::filesystem::path verbs_folder() const;
+  void write_identity() const;
   std::filesystem::path pci_folder() const;
   template <class Visit>
   void for_each_link(Visit visit) const;

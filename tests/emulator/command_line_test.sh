@@ -13,9 +13,9 @@ refuses() {
   expect 125 "^hns-emu: .*$1" "$emu" "${@:2}" -- true
 }
 
-refuses "'hip08' is not supported; accepted: hip09" --chip hip08
-refuses "'port-flap' is not supported; accepted: reset" --fault reset,port-flap
-refuses 'accepted: openeuler, proposal, upstream' --flavor vendor
+refuses "'hip07' is not supported; accepted: hip08, hip09" --chip hip07
+refuses "'fire' is not supported; accepted: reset, .*, all" --fault reset,fire
+refuses 'accepted: upstream, proposal, openeuler' --flavor vendor
 refuses "'hns_2' is not supported; accepted: hns_0, hns_1" --devices 2 --fault reset --target hns_2
 refuses '--target requires --fault' --target hns_0
 refuses '--devices' --devices 0

@@ -30,7 +30,7 @@ target_link_libraries(rebound_transport PUBLIC rebound_protocol PkgConfig::VERBS
 
 add_library(rebound_recovery STATIC
   recovery/attendant.cpp recovery/background.cpp recovery/connector.cpp recovery/counters.cpp
-  recovery/device_recovery.cpp recovery/links.cpp recovery/listener.cpp
+  recovery/device_recovery.cpp recovery/links.cpp recovery/listener.cpp recovery/log.cpp
   recovery/outage.cpp recovery/peer.cpp
   recovery/peer_calls.cpp recovery/poller.cpp recovery/socket.cpp recovery/supervisor.cpp
   recovery/tcp_control.cpp)

@@ -1,6 +1,7 @@
 #include "recovery/connector.hpp"
 
 #include "protocol/marks.hpp"
+#include "recovery/log.hpp"
 
 namespace rebound::recovery {
 
@@ -88,7 +89,7 @@ Time Connector::keep_queues(Time now) {
     });
   } catch (const std::exception& error) {
     mark<"a step towards the shared queues fails">();
-    site_.obstacle = error.what();
+    site_.obstacle = as_obstacle(error);
     epoch->probe();
     return retry_at_ = now + backoff(now - trouble_since_);
   }

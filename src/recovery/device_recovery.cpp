@@ -1,6 +1,7 @@
 #include "recovery/device_recovery.hpp"
 
 #include "protocol/marks.hpp"
+#include "recovery/log.hpp"
 
 namespace rebound::recovery {
 
@@ -28,7 +29,7 @@ Time DeviceRecovery::step(Time now) {
     nic_.reopen();
   } catch (const std::exception& error) {
     if (now - since_ < timeout_) {
-      obstacle_ = std::string("the device has not come back (") + error.what() + ')';
+      obstacle_ = "the device has not come back (" + as_obstacle(error) + ')';
     }
     return retry_at_ = now + backoff(now - since_);
   }

@@ -31,6 +31,7 @@ void Links::release() {
     queues_->shared_receives()->drain();
   }
   queues_.reset();
+  survivor_ = false;
 }
 
 Links::LinkPtr Links::create(uint64_t owner) {
@@ -66,7 +67,7 @@ void Links::destroy(Link& link) {
     const std::lock_guard lock(interface_.lock());
     interface_.serve(false);
   }
-  link.destroy();
+  if (!link.destroy()) survivor_ = true;
   const std::lock_guard lock(interface_.lock());
   interface_.serve(false);
   queues_->remove(link.end().qp, link);
@@ -81,8 +82,12 @@ void Links::release(LinkPtr link) {
 
 void Links::prove_stopped(bool overdue) {
   try {
+    if (std::exchange(survivor_, false)) {
+      mark<"a QP survives its destroy">();
+      throw std::runtime_error("the old QP cannot be destroyed");
+    }
     queues_->epoch().prove_working();
-  } catch (const std::system_error&) {
+  } catch (const std::runtime_error&) {
     if (!overdue || queues_->epoch().resetting()) throw;
   }
 }

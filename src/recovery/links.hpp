@@ -47,6 +47,7 @@ class Links {
   transport::Interface& interface_;
   const bool share_receives_;
   bool running_ = false;
+  bool survivor_ = false;  // A destroy has failed since the last proof.
   std::unique_ptr<transport::Queues> queues_;
   std::unordered_map<uint32_t, uint64_t> reserved_;
   std::map<uint64_t, LinkPtr> kept_;  // Drew a reserved number: kept for its owner.

@@ -1,7 +1,5 @@
 #include "recovery/outage.hpp"
 
-#include <cstdio>
-
 #include "recovery/counters.hpp"
 #include "recovery/log.hpp"
 
@@ -13,8 +11,7 @@ void Outage::begin(const std::string& port, const std::string& cause, Time now) 
   port_ = port;
   restored_ = false;
   replayed_ = 0;
-  REBOUND_LOG(WARN, port + " paused: " + cause);
-  std::fflush(stdout);  // UCX logs there, and a pipe would show the line only much later.
+  warn(port + " paused: " + cause);
 }
 
 void Outage::end(bool restored, uint64_t replayed, Time now) {
@@ -27,9 +24,8 @@ void Outage::end(bool restored, uint64_t replayed, Time now) {
   ++totals.recoveries;
   totals.replayed += replayed_;
   totals.longest_pause_us = std::max(totals.longest_pause_us.load(), pause);
-  REBOUND_LOG(WARN, port_ + " resumed after " + milliseconds(now - since_) + ", " +
-                        std::to_string(replayed_) + " operations replayed");
-  std::fflush(stdout);
+  warn(port_ + " resumed after " + milliseconds(now - since_) + ", " + std::to_string(replayed_) +
+       " operations replayed");
 }
 
 }  // namespace rebound::recovery

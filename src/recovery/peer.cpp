@@ -18,7 +18,7 @@ Time Peer::step(Time now) {
       advance(now);
     } catch (const std::exception& error) {
       mark<"a step towards a link fails">();
-      obstacle_ = error.what();
+      obstacle_ = as_obstacle(error);
       retry_at_ = now + backoff(waited_);
       if (handshake_.phase() == Phase::kConnect) stop("", now);
       if (site_.links.queues()) site_.links.queues()->epoch().probe();

@@ -106,7 +106,7 @@ void Peer::dial(Time now) {
     call_ = std::make_unique<Call>();
     call_->state =
         error.code().value() == ECONNREFUSED ? Call::State::kRefused : Call::State::kLost;
-    obstacle_ = "calling the peer at " + name() + ": " + error.what();
+    obstacle_ = "calling the peer at " + name() + ": " + as_obstacle(error);
   }
   ++site_.dialing;
   counted_ = true;
@@ -147,8 +147,8 @@ void Peer::follow_call(Time now) {
       obstacle_ = "the peer at " + name() + " cannot be reached over TCP";
     }
     if (waited_ > kFirewallWarning && !std::exchange(warned_, true)) {
-      REBOUND_LOG(WARN, site_.interface.port().name + " has had no answer from " + name() +
-                            " over TCP; is a firewall in the way? (" + obstacle_ + ')');
+      warn(site_.interface.port().name + " has had no answer from " + name() +
+           " over TCP; is a firewall in the way? (" + obstacle_ + ')');
     }
   }
 }

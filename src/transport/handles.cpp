@@ -7,8 +7,8 @@ namespace rebound::transport {
 
 void throw_error(int error, const char* what) {
   const std::string limit = limit_behind(error);
-  throw std::system_error(error, std::generic_category(),
-                          limit.empty() ? what : what + (" met " + limit));
+  if (!limit.empty()) throw LimitError(error, std::generic_category(), what + (" met " + limit));
+  throw std::system_error(error, std::generic_category(), what);
 }
 
 void Closer::operator()(ibv_context* context) const {

@@ -12,7 +12,11 @@
 // Owners for what verbs and the kernel hand out. Off the fast path, failures are exceptions.
 namespace rebound::transport {
 
-// Names the limit that was met, if there is one.
+// A failure that comes of a limit on the process, and names it.
+struct LimitError : std::system_error {
+  using system_error::system_error;
+};
+
 [[noreturn]] void throw_error(int error, const char* what);
 
 // For calls that return an error number.
@@ -27,12 +31,22 @@ T* checked(T* handle, const char* what) {
   return handle;
 }
 
-// What destroy returns proves nothing during a reset, so it is ignored: see prove_working().
+// Success proves nothing during a reset: see Epoch::prove_working().
 template <auto Destroy>
 struct Destroyer {
   template <class T>
   void operator()(T* handle) const {
     Destroy(handle);
+  }
+};
+
+// A queue that survives its destroy can still raise events, which must not lead to its owner.
+template <auto Destroy, auto Owner>
+struct QueueDestroyer {
+  template <class T>
+  void operator()(T* queue) const {
+    queue->*Owner = nullptr;
+    Destroy(queue);
   }
 };
 
@@ -47,9 +61,9 @@ using Context = std::unique_ptr<ibv_context, Closer>;
 using Pd = std::unique_ptr<ibv_pd, Destroyer<ibv_dealloc_pd>>;
 using Mr = std::unique_ptr<ibv_mr, Destroyer<ibv_dereg_mr>>;
 using CompChannel = std::unique_ptr<ibv_comp_channel, Closer>;
-using Cq = std::unique_ptr<ibv_cq, Destroyer<ibv_destroy_cq>>;
-using Srq = std::unique_ptr<ibv_srq, Destroyer<ibv_destroy_srq>>;
-using Qp = std::unique_ptr<ibv_qp, Destroyer<ibv_destroy_qp>>;
+using Cq = std::unique_ptr<ibv_cq, QueueDestroyer<ibv_destroy_cq, &ibv_cq::cq_context>>;
+using Srq = std::unique_ptr<ibv_srq, QueueDestroyer<ibv_destroy_srq, &ibv_srq::srq_context>>;
+using Qp = std::unique_ptr<ibv_qp, QueueDestroyer<ibv_destroy_qp, &ibv_qp::qp_context>>;
 
 Context open_device(ibv_device& device);
 CompChannel create_comp_channel(ibv_context& context);

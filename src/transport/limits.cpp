@@ -1,8 +1,10 @@
 #include "transport/limits.hpp"
 
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 
+#include <array>
 #include <fstream>
 
 #include "transport/handles.hpp"
@@ -16,6 +18,20 @@ rlim_t soft_limit(int resource) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(resource, &limit);
   return limit.rlim_cur;
+}
+
+// The error that opening a few files at once would meet, or zero.
+int try_descriptors() {
+  std::array<int, 4> fds{};
+  int error = 0;
+  for (int& fd : fds) {
+    fd = open("/", O_PATH | O_CLOEXEC);
+    if (fd < 0) error = errno;
+  }
+  for (const int fd : fds) {
+    if (fd >= 0) close(fd);
+  }
+  return error;
 }
 
 }  // namespace
@@ -44,6 +60,8 @@ std::string locked_memory_limit() {
 }
 
 std::string limit_behind(int error) {
+  // libibverbs takes a file that it cannot open for a missing kernel module, device or GID.
+  if (error == ENOSYS || error == ENODEV || error == EADDRNOTAVAIL) error = try_descriptors();
   if (error == EMFILE) {
     return "the limit of " + std::to_string(soft_limit(RLIMIT_NOFILE)) + " descriptors (ulimit -n)";
   }

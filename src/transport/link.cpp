@@ -80,6 +80,11 @@ void Link::flush() {
   if (qp_) ibv_modify_qp(qp_.get(), &state, IBV_QP_STATE);
 }
 
+bool Link::destroy() {
+  if (qp_ && ibv_destroy_qp(qp_.get()) == 0) std::ignore = qp_.release();
+  return !qp_;
+}
+
 void Link::drain() {
   queues_.count_signalled(-std::exchange(signalled_, 0));
   if (own_receives_) own_receives_->drain();

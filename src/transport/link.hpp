@@ -23,7 +23,8 @@ class Link final : public Breakable {
 
   // Makes the hardware return the receive that it may be filling.
   void flush();
-  void destroy() { qp_.reset(); }
+  // False if the QP is still there.
+  [[nodiscard]] bool destroy();
   // Returns the slots of whatever never completed. Only after the fence.
   void drain();
 

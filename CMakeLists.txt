@@ -5,6 +5,7 @@ option(BUILD_TESTING "Build the tests and benchmarks" ON)
 set(UCX_PREFIX "" CACHE PATH "The UCX to build for, if not the system's")
 
 include(cmake/Settings.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_subdirectory(src)
 add_subdirectory(emulator)

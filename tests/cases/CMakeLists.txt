@@ -1,0 +1,29 @@
+set(case_files closing.cpp recovering.cpp traffic.cpp)
+add_executable(cases objects.cpp scene.cpp tap.cpp ${case_files})
+target_link_libraries(cases PRIVATE uct_harness PkgConfig::VERBS Threads::Threads)
+# The module must find the program's definitions before the libraries'.
+set_target_properties(cases PROPERTIES
+  ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_options(cases PRIVATE LINKER:--no-as-needed)
+target_compile_options(cases PRIVATE -O0) # It mostly waits, and this halves the time to build.
+
+function(add_case_test name)
+  add_test(NAME cases.${name} COMMAND ${ARGN})
+  set_tests_properties(cases.${name} PROPERTIES TIMEOUT 240 ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR})
+endfunction()
+
+set(run ${CMAKE_CURRENT_SOURCE_DIR}/run)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${case_files})
+foreach(file IN LISTS case_files)
+  file(STRINGS ${file} names REGEX "^CASE\\(")
+  list(TRANSFORM names REPLACE "^CASE\\(([a-z_]+).*" "\\1")
+  foreach(name IN LISTS names)
+    add_case_test(${name} ${run} ${name})
+  endforeach()
+endforeach()
+
+# The default flavour has no reset page, which would tell of a reset sooner.
+foreach(name sleeper_wakes close_amid_fatal_events exit_while_the_device_is_away)
+  add_case_test(${name}.page ${run} ${name} --flavor proposal)
+endforeach()
+add_case_test(coverage ${CMAKE_CURRENT_SOURCE_DIR}/coverage)

@@ -75,6 +75,7 @@ class Channel : public protocol::Hook<Due>,
   void on_delivered();
   void on_sent(uint64_t ticket);
   void on_send_error(ibv_wc_status status, uint64_t ticket);
+  void on_error_event(const char* event);
   void on_pins_served();
   void settle();
   // False once it no longer needs the timer.

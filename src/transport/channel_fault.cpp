@@ -56,6 +56,13 @@ void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
   }
 }
 
+// An error completion says more than the event, and is lost once the link stops.
+void Channel::on_error_event(const char* event) {
+  interface_.poll_all();
+  break_link(event);
+  interface_.settle();
+}
+
 // These completions return slots and leave the operations in doubt. The program never sees them.
 void Channel::drain() {
   while (Transfer* transfer = held_.pop_front()) {

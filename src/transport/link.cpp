@@ -92,7 +92,7 @@ void Link::drain() {
 
 void Link::on_error_event(const char* event) {
   const std::lock_guard lock(lock_);
-  if (channel_) channel_->break_link(event);
+  if (channel_) channel_->on_error_event(event);
 }
 
 }  // namespace rebound::transport

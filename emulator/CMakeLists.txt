@@ -19,6 +19,7 @@ add_library(hns_emu_nic STATIC
   nic/requester.cpp
   nic/responder.cpp
   nic/sync.cpp
+  nic/watchers.cpp
   nic/wire.cpp)
 target_include_directories(hns_emu_nic PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(hns_emu_nic PUBLIC Threads::Threads)
@@ -26,6 +27,7 @@ target_link_libraries(hns_emu_nic PUBLIC Threads::Threads)
 # The kernel driver's stand-in, preloaded into every process.
 add_library(hns-emu-driver MODULE
   driver/command.cpp
+  driver/conduct.cpp
   driver/device_commands.cpp
   driver/doorbells.cpp
   driver/files.cpp
@@ -36,7 +38,9 @@ add_library(hns-emu-driver MODULE
   driver/probe.cpp
   driver/qp_commands.cpp
   driver/queue_commands.cpp
-  driver/run.cpp)
+  driver/run.cpp
+  driver/software_flush.cpp
+  driver/usage.cpp)
 target_link_libraries(hns-emu-driver PRIVATE hns_emu_nic ${CMAKE_DL_LIBS})
 
 # Both run below C code, in programs that may bring a C++ runtime of their own.

@@ -9,9 +9,11 @@
 
 #include <algorithm>
 
+#include "driver/conduct.hpp"
 #include "driver/files.hpp"
 #include "driver/obstacles.hpp"
 #include "driver/replace.hpp"
+#include "driver/software_flush.hpp"
 #include "nic/fabric.hpp"
 #include "nic/requester.hpp"
 
@@ -23,6 +25,7 @@ std::atomic<decltype(ibv_context_ops::post_send)> provider_post_send;
 std::atomic<decltype(ibv_context_ops::post_recv)> provider_post_recv;
 std::atomic<decltype(ibv_context_ops::post_srq_recv)> provider_post_srq_recv;
 std::atomic<decltype(ibv_context_ops::req_notify_cq)> provider_notify;
+std::atomic<decltype(ibv_context_ops::poll_cq)> provider_poll;
 std::atomic<decltype(ibv_qp_ex::wr_complete)> provider_wr_complete;
 
 template <class Function>
@@ -46,9 +49,10 @@ T* object_of(const Handle& handle) {
   return uverbs_file(handle.context->cmd_fd) != nullptr ? &pool_of<T>()[handle.handle] : nullptr;
 }
 
-/// Whether the NIC gets a doorbell that is rung now.
+/// Whether the NIC gets the doorbell that has just been rung.
 bool is_heard(const Object& object) {
   if (stage_of(object) < Stage::kDown) return true;
+  watch_late_doorbell(object);
   return !is_revoked(object) && !model().provider_flushes;
 }
 
@@ -57,6 +61,13 @@ template <class T, class Handle>
 T* listener(const Handle& handle) {
   T* object = object_of<T>(handle);
   return object != nullptr && is_heard(*object) ? object : nullptr;
+}
+
+template <class T, class Handle, class Request>
+void track(const Handle& handle, const Request* first, int result, Request* const* bad) {
+  if (!model().provider_flushes) return;
+  if (const T* object = object_of<T>(handle))
+    track_posts(*object, first, result == 0 ? nullptr : *bad);
 }
 
 /// Moves `head` up to a record doorbell, and returns by how much. Threads may race here.
@@ -87,6 +98,7 @@ void ring_send(const ibv_qp& handle) {
 
 int post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
   const int result = provider_post_send.load()(qp, first, bad);
+  track<Qp>(*qp, first, result, bad);
   ring_send(*qp);
   return result;
 }
@@ -99,6 +111,7 @@ int wr_complete(ibv_qp_ex* qp) {
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   const int result = provider_post_recv.load()(handle, first, bad);
+  track<Qp>(*handle, first, result, bad);
   Qp* qp = listener<Qp>(*handle);
   if (qp != nullptr && qp->receive_record != 0) follow(qp->queue.head, qp->receive_record);
   return result;
@@ -108,6 +121,7 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
 /// Counting the requests gives the same head.
 int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   const int result = provider_post_srq_recv.load()(handle, first, bad);
+  track<Srq>(*handle, first, result, bad);
   const ibv_recv_wr* end = result == 0 ? nullptr : *bad;
   uint16_t posted = 0;
   for (const ibv_recv_wr* request = first; request != end; request = request->next) ++posted;
@@ -132,6 +146,16 @@ int notify(ibv_cq* handle, int solicited_only) {
   }
 }
 
+int poll_cq(ibv_cq* handle, int most, ibv_wc* completions) {
+  const Cq* cq = object_of<Cq>(*handle);
+  if (cq != nullptr && device_of(*cq).changed_pages > cq->owner.epoch) {
+    return make_up_completions(*cq, most, completions);
+  }
+  const int count = provider_poll.load()(handle, most, completions);
+  for (int i = 0; cq != nullptr && i < count; ++i) track_completion(*cq, completions[i]);
+  return count;
+}
+
 }  // namespace
 
 void read_record_doorbells(Qp& qp) {
@@ -147,6 +171,7 @@ REPLACE(ibv_context*, ibv_open_device, (ibv_device * device)) {
   wrap(context->ops.post_recv, provider_post_recv, post_recv);
   wrap(context->ops.post_srq_recv, provider_post_srq_recv, post_srq_recv);
   wrap(context->ops.req_notify_cq, provider_notify, notify);
+  if (model().provider_flushes) wrap(context->ops.poll_cq, provider_poll, poll_cq);
   return context;
 }
 

@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "driver/conduct.hpp"
 #include "driver/run.hpp"
 #include "nic/events.hpp"
 #include "nic/lifetime.hpp"
@@ -23,6 +24,12 @@ std::atomic<int> descriptors_end;
 
 int entry_for(int fd) {
   return fd >= 0 && fd < kMaxDescriptors ? descriptors[fd].load() : 0;
+}
+
+void note_inheritance() {
+  for (int fd = 0; fd < descriptors_end; ++fd) {
+    if (File* file = uverbs_file(fd)) file->is_inherited = true;
+  }
 }
 
 /// A forked child has the sockets, but the objects remain its parent's.
@@ -54,7 +61,7 @@ int open_descriptor(const Owner& owner, Greeting::Kind kind, Fill fill) {
   int end = descriptors_end;
   while (end <= fd && !descriptors_end.compare_exchange_weak(end, fd + 1)) {
   }
-  if (end == 0) pthread_atfork(nullptr, nullptr, forget_descriptors);
+  if (end == 0) pthread_atfork(note_inheritance, nullptr, forget_descriptors);
   const int entry = static_cast<int>(slot_of(*object)) + 1;
   descriptors[fd] = static_cast<int16_t>(kind == Greeting::Kind::kUverbs ? entry : -entry);
   return socket.release();
@@ -73,6 +80,7 @@ void* map_reset_page(const File& file, void* address, size_t size) {
   const UniqueFd page = open_reset_page(file.owner.device);
   // By now the name may lead to the page of the device's next life.
   if (stage_of(file) == Stage::kGone) return refuse_mapping(EIO);
+  note_reset_page(file);
   return page ? mmap(address, size, PROT_READ, MAP_SHARED, page.get(), 0) : MAP_FAILED;
 }
 
@@ -96,8 +104,10 @@ int open_node(uint32_t node, int flags) {
   const int fd = open_descriptor<File>(owner, Greeting::Kind::kUverbs, [&](File& file, int) {
     file.owner.file = file.serial;
     file.node = node;
-    file.has_context = false;
-    file.doorbell_page = 0;
+    file.has_context = file.is_closed = false;
+    file.is_inherited = (flags & O_CLOEXEC) == 0;
+    file.doorbell_page = file.pinned_pages = 0;
+    std::ranges::fill(file.record_pages, File::RecordPage{});
     return true;
   });
   if (fd < 0) return fail(errno == EIO ? ENOENT : errno);
@@ -165,8 +175,10 @@ void release_descriptor(int fd) {
   File* file = uverbs_file(fd);
   EventFile* events = event_file(fd);
   descriptors[fd] = 0;
-  if (file != nullptr) close_file(*file);
-  if (events != nullptr) destroy(*events);
+  if (events != nullptr) return destroy(*events);
+  watch_close(*file);
+  file->is_closed = true;
+  if (!file->is_inherited) close_file(*file);
 }
 
 }  // namespace hns_emu

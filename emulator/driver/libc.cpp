@@ -22,6 +22,7 @@
 #include "driver/files.hpp"
 #include "driver/replace.hpp"
 #include "driver/run.hpp"
+#include "driver/usage.hpp"
 
 /// The next definition of a C library function.
 #define NEXT(function)                                            \
@@ -34,6 +35,10 @@
 namespace hns_emu {
 
 namespace {
+
+bool is_own_status(const char* path) {
+  return path != nullptr && std::strcmp(path, "/proc/self/status") == 0;
+}
 
 File* mapped_file(int flags, int fd) {
   return (flags & MAP_ANONYMOUS) == 0 ? uverbs_file(fd) : nullptr;
@@ -60,6 +65,7 @@ static_assert(sizeof(off_t) == 8, "the functions named ...64 are taken to be the
 
 // `mode` is a variadic argument of open. On the supported ABIs it arrives like a fixed one.
 REPLACE(int, openat, (int folder, const char* path, int flags, mode_t mode)) {
+  if (is_own_status(path)) return amend_status(NEXT(openat)(folder, path, flags, mode));
   const Redirected target(path);
   if (target.node() == kNone) return NEXT(openat)(folder, target.get(), flags, mode);
   return NEXT(access)(target.get(), F_OK) == 0 ? open_node(target.node(), flags) : -1;
@@ -67,7 +73,7 @@ REPLACE(int, openat, (int folder, const char* path, int flags, mode_t mode)) {
 
 REPLACE(int, open, (const char* path, int flags, mode_t mode)) {
   const Redirected target(path);
-  if (target.node() == kNone) return NEXT(open)(target.get(), flags, mode);
+  if (target.node() == kNone && !is_own_status(path)) return NEXT(open)(target.get(), flags, mode);
   return replaced_openat(AT_FDCWD, path, flags, mode);
 }
 
@@ -148,7 +154,9 @@ REPLACE(int, access, (const char* path, int mode)) {
 }
 
 REPLACE(FILE*, fopen, (const char* path, const char* mode)) {
-  return NEXT(fopen)(Redirected(path).get(), mode);
+  if (!is_own_status(path)) return NEXT(fopen)(Redirected(path).get(), mode);
+  const int fd = replaced_open(path, O_RDONLY | O_CLOEXEC, 0);
+  return fd >= 0 ? fdopen(fd, "r") : nullptr;
 }
 
 REPLACE(DIR*, opendir, (const char* path)) {

@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "driver/command.hpp"
-#include "nic/lifetime.hpp"
+#include "driver/conduct.hpp"
+#include "driver/usage.hpp"
+#include "nic/watchers.hpp"
 
 namespace hns_emu {
 namespace {
@@ -27,7 +29,7 @@ bool populate(uint64_t address, uint64_t length, bool writable) {
 template <class T>
 int destroy_by_handle(const Command& command) {
   T* object = command.find<T>(command.read<uint32_t>());
-  return object != nullptr ? destroy_unused(*object) : EINVAL;
+  return object != nullptr ? destroy_unused(command.file, *object) : EINVAL;
 }
 
 }  // namespace
@@ -35,6 +37,7 @@ int destroy_by_handle(const Command& command) {
 int allocate_domain(const Command& command) {
   const Domain* domain = create<Domain>(command.file.owner, kNone, [](Domain&) { return true; });
   if (domain == nullptr) return errno;
+  note_use(command.file);
   command.write_both(ib_uverbs_alloc_pd_resp{slot_of(*domain)},
                      hns_roce_ib_alloc_pd_resp{slot_of(*domain)});
   return 0;
@@ -54,17 +57,21 @@ int register_region(const Command& command) {
     return EINVAL;
   }
   if ((request.access_flags & IBV_ACCESS_ON_DEMAND) != 0) return EOPNOTSUPP;
+  Charge charge(command.file, {pages_in(request.start, request.length)});
+  if (charge.error() != 0) return charge.error();
   if (!populate(request.start, request.length, writable)) return EFAULT;
 
-  const Region* region = create<Region>(command.file.owner, request.pd_handle, [&](Region& fresh) {
+  Region* region = create<Region>(command.file.owner, request.pd_handle, [&](Region& fresh) {
     fresh.access = request.access_flags;
     fresh.address = request.start;
     fresh.iova = request.hca_va;
     fresh.length = command.skipped ? 0 : request.length;
     fresh.key_index = device_of(fresh).key_indexes.add(slot_of(fresh));
+    if (fresh.key_index != kNone) remember_key(fresh, request.length);
     return fresh.key_index != kNone;
   });
   if (region == nullptr) return errno;
+  charge.hand_to(*region);
   const uint32_t key = region->key_index << kKeyShift;
   command.write(ib_uverbs_reg_mr_resp{slot_of(*region), key, key});
   return 0;

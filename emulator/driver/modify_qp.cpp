@@ -3,6 +3,7 @@
 
 #include "driver/command.hpp"
 #include "driver/doorbells.hpp"
+#include "driver/software_flush.hpp"
 #include "nic/receive_queue.hpp"
 #include "nic/requester.hpp"
 
@@ -85,6 +86,8 @@ void store(Qp& qp, const ib_uverbs_modify_qp& request) {
   take(IBV_QP_RNR_RETRY, set.rnr_retry, request.rnr_retry);
   take(IBV_QP_RQ_PSN, qp.expected_psn, request.rq_psn & kPsnMask);
   take(IBV_QP_SQ_PSN, qp.send_psn, request.sq_psn & kPsnMask);
+  if (const Device* far = find_device(peer_of(qp).gid))
+    take(IBV_QP_AV, qp.peer_epoch, far->epoch());
 }
 
 /// The provider starts its rings afresh, but leaves the record doorbells to the driver.
@@ -108,6 +111,7 @@ void reset_qp(Qp& qp) {
   qp.retries = {};
   qp.unanswered = {};
   rewind(qp.queue);
+  if (model().provider_flushes) track_queues(qp);
 }
 
 int modify_qp(const Command& command) {

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 
 #include "driver/replace.hpp"
 #include "driver/run.hpp"
+#include "driver/usage.hpp"
+#include "nic/watchers.hpp"
 
 namespace hns_emu {
 namespace {
@@ -38,27 +41,38 @@ void await_fault() {
   if (join_run()) wait_while(fabric().orders.under_way, 1);
 }
 
-void set_forbidden(const void*, size_t, bool) {}
+Forbidden* claim_table() {
+  if (!join_run()) return nullptr;
+  sync_with_supervisor();
+  const std::lock_guard lock(fabric().tables);
+  Forbidden* table = fabric().evidence.forbidden.take();
+  if (table != nullptr) table->pid = own_pid();
+  return table;
+}
 
-template <class T>
-uint64_t count_own(auto matches) {
-  return std::ranges::count_if(pool_of<T>().slots(), [&](const T& object) {
-    return object.life == Life::kLive && object.owner.pid == own_pid() && matches(object);
-  });
+void set_forbidden(const void* address, size_t length, bool forbidden) {
+  static std::mutex changing;
+  static Forbidden* table = nullptr;
+  if (length == 0) return;
+  const std::lock_guard lock(changing);
+  // A forked child starts with nothing forbidden.
+  if (table == nullptr || table->pid != own_pid()) table = claim_table();
+  const auto begin = reinterpret_cast<uint64_t>(address);
+  if (table != nullptr && change_forbidden(*table, {begin, begin + length}, forbidden)) return;
+  std::fputs("hns-emu: cannot forbid memory: too many ranges or processes, or no run\n", stderr);
+  std::abort();
 }
 
 Usage count_usage() {
   if (!join_run()) return {};
-  const auto any = [](const Object&) { return true; };
-  const std::lock_guard lock(fabric().tables);
-  return {count_own<File>([](const File& file) { return file.has_context; }),
-          count_own<EventFile>([](const EventFile& file) { return file.is_channel; }),
-          count_own<Domain>(any),
-          count_own<Region>(any),
-          count_own<AddressHandle>(any),
-          count_own<Cq>(any),
-          count_own<Srq>(any),
-          count_own<Qp>(any)};
+  if (std::ranges::any_of(fabric().files.slots(), [](const File& file) {
+        return file.life == Life::kLive && file.owner.pid == own_pid() && file.is_closed;
+      })) {
+    sync_with_supervisor();
+  }
+  Usage usage = count_objects();
+  usage.pinned_bytes = pinned_bytes();
+  return usage;
 }
 
 }  // namespace

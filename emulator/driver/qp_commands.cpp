@@ -4,10 +4,11 @@
 #include <bit>
 
 #include "driver/command.hpp"
+#include "driver/software_flush.hpp"
+#include "driver/usage.hpp"
 #include "nic/completion.hpp"
 #include "nic/dma.hpp"
 #include "nic/events.hpp"
-#include "nic/lifetime.hpp"
 
 namespace hns_emu {
 namespace {
@@ -25,23 +26,28 @@ bool is_valid(const Command& command, const ib_uverbs_create_qp& request) {
          request.max_inline_data <= kMaxInline;
 }
 
+struct Layout {
+  Qp::SendRing send;
+  ReceiveQueue::Ring receive;
+  uint64_t end;
+};
+
 /// The provider's buffer holds the send queue, its extension and the receive queue, in that order.
 /// Each is a power of two, and the first two are at least a hardware page.
-void locate_rings(Qp& qp, const hns_roce_ib_create_qp& rings) {
-  const ibv_qp_cap& request = qp.capacity;
+Layout locate_rings(const ib_uverbs_create_qp& request, uint64_t buffer) {
   const uint32_t depth = std::bit_ceil(request.max_send_wr);
-  const uint32_t sges_in_slot = qp.is_datagram ? 0 : 2;
+  const uint32_t sges_in_slot = request.qp_type == IBV_QPT_UD ? 0 : 2;
   uint32_t extension_sges = 0;
   if (request.max_send_sge > sges_in_slot) {
     extension_sges = std::max<uint32_t>(
         std::bit_ceil(depth * (request.max_send_sge - sges_in_slot)), kHardwarePage / sizeof(Sge));
   }
-  const uint64_t extension = rings.buf_addr + std::max(depth * kWqeSize, kHardwarePage);
-  qp.send_ring = {rings.buf_addr, extension, depth, extension_sges};
-  qp.queue.ring = {extension + extension_sges * sizeof(Sge), 0, std::bit_ceil(request.max_recv_wr),
-                   std::bit_ceil(request.max_recv_sge)};
-  qp.send_record = rings.sdb_addr;
-  qp.receive_record = rings.db_addr;
+  const uint64_t extension = buffer + std::max(depth * kWqeSize, kHardwarePage);
+  const uint64_t receives = extension + extension_sges * sizeof(Sge);
+  const uint32_t sges = std::bit_ceil(request.max_recv_sge);
+  return {{buffer, extension, depth, extension_sges},
+          {receives, 0, std::bit_ceil(request.max_recv_wr), sges},
+          receives + request.max_recv_wr * sges * sizeof(Sge)};
 }
 
 void add_to_users(const Qp& qp, int change) {
@@ -62,6 +68,12 @@ int create_qp(const Command& command) {
   if (command.skipped) return ETIMEDOUT;
   const uint32_t max_inline = std::min(request.max_inline_data, chip.max_inline);
   if (!is_valid(command, request)) return EINVAL;
+  const auto rings = command.read<hns_roce_ib_create_qp>(sizeof request);
+  const Layout layout = locate_rings(request, rings.buf_addr);
+  Charge charge(command.file, {pages_in(rings.buf_addr, layout.end - rings.buf_addr),
+                               {rings.sdb_addr, rings.db_addr}});
+  if (charge.error() != 0) return charge.error();
+
   Qp* qp = create<Qp>(command.file.owner, request.pd_handle, [&](Qp& fresh) {
     fresh.user_handle = request.user_handle;
     fresh.is_datagram = request.qp_type == IBV_QPT_UD;
@@ -71,11 +83,15 @@ int create_qp(const Command& command) {
     fresh.srq = request.is_srq != 0 ? request.srq_handle : kNone;
     fresh.capacity = {request.max_send_wr, request.max_recv_wr, request.max_send_sge,
                       request.max_recv_sge, max_inline};
-    locate_rings(fresh, command.read<hns_roce_ib_create_qp>(sizeof request));
+    fresh.send_ring = layout.send;
+    fresh.queue.ring = layout.receive;
+    fresh.send_record = rings.sdb_addr;
+    fresh.receive_record = rings.db_addr;
     fresh.number = device_of(fresh).qp_numbers.add(slot_of(fresh));
     return fresh.number != kNone;
   });
   if (qp == nullptr) return errno;
+  charge.hand_to(*qp);
   add_to_users(*qp, 1);
   {
     const Access sender(*qp, qp->sender);
@@ -136,7 +152,8 @@ int destroy_qp(const Command& command) {
   expect_cleaning(*qp);
   command.write(ib_uverbs_destroy_qp_resp{withdraw_async_events(*qp)});
   add_to_users(*qp, -1);
-  return destroy_unused(*qp);
+  if (model().provider_flushes) forget_queues(*qp);
+  return destroy_unused(command.file, *qp);
 }
 
 }  // namespace hns_emu

@@ -8,8 +8,9 @@
 #include "driver/command.hpp"
 #include "driver/files.hpp"
 #include "driver/run.hpp"
+#include "driver/software_flush.hpp"
+#include "driver/usage.hpp"
 #include "nic/events.hpp"
-#include "nic/lifetime.hpp"
 #include "nic/receive_queue.hpp"
 
 namespace hns_emu {
@@ -42,6 +43,9 @@ int create_cq(const Command& command) {
     return EINVAL;
   }
 
+  Charge charge(command.file,
+                {pages_in(rings.buf_addr, request.cqe * model().chip.cqe_size), {rings.db_addr}});
+  if (charge.error() != 0) return charge.error();
   Cq* cq = create<Cq>(command.file.owner, kNone, [&](Cq& fresh) {
     fresh.user_handle = request.user_handle;
     fresh.depth = request.cqe;
@@ -59,6 +63,7 @@ int create_cq(const Command& command) {
     destroy(*cq);
     return error;
   }
+  charge.hand_to(*cq);
   // The provider uses the size that it gets back as a mask.
   command.write_both(ib_uverbs_create_cq_resp{slot_of(*cq), cq->depth - 1},
                      hns_roce_ib_create_cq_resp{slot_of(*cq), HNS_ROCE_CQ_FLAG_RECORD_DB});
@@ -71,7 +76,7 @@ int destroy_cq(const Command& command) {
   if (cq->users != 0) return EBUSY;
   command.write(ib_uverbs_destroy_cq_resp{withdraw_events(cq->channel, cq->channel_events_read),
                                           withdraw_async_events(*cq)});
-  return destroy_unused(*cq);
+  return destroy_unused(command.file, *cq);
 }
 
 int create_srq(const Command& command) {
@@ -82,17 +87,21 @@ int create_srq(const Command& command) {
       request.max_sge > kMaxSges) {
     return EINVAL;
   }
-  const Srq* srq = create<Srq>(command.file.owner, request.pd_handle, [&](Srq& fresh) {
+  const ReceiveQueue::Ring ring{rings.buf_addr, rings.que_addr, std::bit_ceil(request.max_wr),
+                                std::bit_ceil(request.max_sge)};
+  Charge charge(command.file, {pages_in(ring.address, ring.depth * ring.sges * sizeof(Sge)) +
+                               pages_in(ring.order, ring.depth * sizeof(uint32_t))});
+  if (charge.error() != 0) return charge.error();
+  Srq* srq = create<Srq>(command.file.owner, request.pd_handle, [&](Srq& fresh) {
     fresh.user_handle = request.user_handle;
     fresh.limit = 0;
     fresh.failed = false;
-    fresh.queue.ring = {rings.buf_addr, rings.que_addr, std::bit_ceil(request.max_wr),
-                        std::bit_ceil(request.max_sge)};
+    fresh.queue.ring = ring;
     rewind(fresh.queue);
     return true;
   });
   if (srq == nullptr) return errno;
-  const ReceiveQueue::Ring& ring = srq->queue.ring;
+  charge.hand_to(*srq);
   command.write_both(ib_uverbs_create_srq_resp{slot_of(*srq), ring.depth, ring.sges},
                      hns_roce_ib_create_srq_resp{slot_of(*srq)});
   return 0;
@@ -120,8 +129,9 @@ int destroy_srq(const Command& command) {
   Srq* srq = command.find<Srq>(command.read<ib_uverbs_destroy_srq>().srq_handle);
   if (srq == nullptr) return EINVAL;
   if (srq->users != 0) return EBUSY;
+  if (model().provider_flushes) forget_queues(*srq);
   command.write(ib_uverbs_destroy_srq_resp{withdraw_async_events(*srq)});
-  return destroy_unused(*srq);
+  return destroy_unused(command.file, *srq);
 }
 
 }  // namespace hns_emu

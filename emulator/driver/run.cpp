@@ -12,6 +12,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "nic/watchers.hpp"
+
 namespace hns_emu {
 namespace {
 
@@ -53,6 +55,7 @@ bool join_run() {
   if (detail::mapped_fabric == nullptr) {
     const UniqueFd memory = open_fabric();
     if (!memory || !map_fabric(memory.get())) return false;
+    drop_forbidden(own_pid());  // from before an exec
   }
   // Under Yama this lets the supervisor and its descendants in. A forked child needs its own call.
   prctl(PR_SET_PTRACER, fabric().supervisor);
@@ -82,6 +85,13 @@ UniqueFd connect_to_supervisor() {
     return UniqueFd();
   }
   return fd;
+}
+
+void sync_with_supervisor() {
+  const UniqueFd socket = connect_to_supervisor();
+  shutdown(socket.get(), SHUT_WR);
+  char byte = 0;
+  TEMP_FAILURE_RETRY(recv(socket.get(), &byte, 1, 0));
 }
 
 void greet(const UniqueFd& socket, const Greeting& greeting) {

@@ -22,6 +22,8 @@ UniqueFd open_reset_page(uint32_t device);
 
 /// Connects a socket that the program will see as a descriptor of the driver.
 UniqueFd connect_to_supervisor();
+/// Returns once the supervisor watches this process, and has seen every descriptor close so far.
+void sync_with_supervisor();
 void greet(const UniqueFd& socket, const Greeting& greeting);
 
 /// A path, moved into the run's folder if it belongs to RDMA devices.

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "nic/fabric.hpp"
+#include "nic/watchers.hpp"
 
 namespace hns_emu {
 namespace {
@@ -95,23 +96,30 @@ bool read_ring(const Object& object, uint64_t address, void* data, size_t size) 
   return process_vm_readv(object.owner.pid, &own, 1, &other, 1, 0) == static_cast<ssize_t>(size);
 }
 
-bool Access::resolve(std::span<const Sge> sges, uint32_t domain, uint32_t rights, Buffer& buffer) {
+bool Access::resolve(std::span<const Sge> sges, uint32_t domain, uint32_t rights, pid_t poster,
+                     Buffer& buffer) {
   for (const Sge& sge : sges) {
-    if (sge.length == 0) continue;
-    const uint32_t index = sge.key >> kKeyShift;
-    // Pin, then look up: deregistration hides the key, then looks for pins.
-    side_.pinned_keys |= pin_bit(index);
-    const uint32_t slot = device_of(qp_).key_indexes.find(index);
-    if (slot == kNone || sge.key != index << kKeyShift) return false;
-
-    const Region& region = fabric().regions[slot];
-    const uint64_t offset = sge.address - region.iova;
-    if (region.domain != domain || (region.access & rights) != rights || offset > region.length ||
-        sge.length > region.length - offset) {
-      return false;
-    }
-    buffer.append(region.address + offset, sge.length);
+    if (sge.length == 0 || resolve(sge, domain, rights, buffer)) continue;
+    watch_refused_key(qp_, sge, poster);
+    return false;
   }
+  return true;
+}
+
+bool Access::resolve(const Sge& sge, uint32_t domain, uint32_t rights, Buffer& buffer) {
+  const uint32_t index = sge.key >> kKeyShift;
+  // Pin, then look up: deregistration hides the key, then looks for pins.
+  side_.pinned_keys |= pin_bit(index);
+  const uint32_t slot = device_of(qp_).key_indexes.find(index);
+  if (slot == kNone || sge.key != index << kKeyShift) return false;
+
+  const Region& region = fabric().regions[slot];
+  const uint64_t offset = sge.address - region.iova;
+  if (region.domain != domain || (region.access & rights) != rights || offset > region.length ||
+      sge.length > region.length - offset) {
+    return false;
+  }
+  buffer.append(region.address + offset, sge.length);
   return true;
 }
 

@@ -58,9 +58,12 @@ class Access {
   Qp& qp() const { return qp_; }
 
   /// Appends the memory that `sges` name, if keys, domain, rights and bounds all agree.
-  bool resolve(std::span<const Sge> sges, uint32_t domain, uint32_t rights, Buffer& buffer);
+  bool resolve(std::span<const Sge> sges, uint32_t domain, uint32_t rights, pid_t poster,
+               Buffer& buffer);
 
  private:
+  bool resolve(const Sge& sge, uint32_t domain, uint32_t rights, Buffer& buffer);
+
   Qp& qp_;
   Side& side_;
   std::unique_lock<Mutex> lock_;

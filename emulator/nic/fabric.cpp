@@ -1,10 +1,22 @@
 #include "nic/fabric.hpp"
 
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace hns_emu {
+
+LockingRights LockingRights::own() {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, own_pid()};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
+  syscall(SYS_capget, &header, sets);
+  return {limit.rlim_cur, (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0};
+}
 
 bool map_fabric(int fd) {
   // mmap aligns only to a page, so reserve a little more and place the fabric inside that.

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "nic/evidence.hpp"
 #include "nic/model.hpp"
 #include "nic/objects.hpp"
 #include "nic/orders.hpp"
@@ -26,6 +27,15 @@ struct Greeting {
   Ref object;
 };
 
+/// What decides how much memory a process may pin.
+struct LockingRights {
+  /// Those of the calling process, with the capabilities of its main thread.
+  static LockingRights own();
+
+  uint64_t limit;   // RLIMIT_MEMLOCK
+  bool is_capable;  // CAP_IPC_LOCK
+};
+
 struct Fabric {
   /// CQ rings are mapped over the provider's buffers, so a block is a multiple of any page size.
   static constexpr size_t kBlockSize = 64 * 1024;
@@ -37,6 +47,7 @@ struct Fabric {
   sockaddr_un socket;
   Time origin;  // of the times in messages and in the log
   Model model;
+  LockingRights first_rights;
   uint32_t device_count;
   std::atomic<bool> has_traffic;
   Wire wire;
@@ -45,6 +56,7 @@ struct Fabric {
   Orders orders;
   Device devices[kMaxDevices];
 
+  Evidence evidence;
   Worklist waiting_qps;  // have a retry or a flush due
   Worklist interrupts;   // event files whose descriptor is out of date
 

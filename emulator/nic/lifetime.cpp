@@ -7,9 +7,12 @@
 #include "nic/dma.hpp"
 #include "nic/events.hpp"
 #include "nic/receive_queue.hpp"
+#include "nic/watchers.hpp"
 
 namespace hns_emu {
 namespace {
+
+constexpr pid_t kNobody = -1;
 
 /// Stage D empties the directories, and their numbers then belong to the device's next life.
 bool is_listed(const Object& object) {
@@ -162,6 +165,13 @@ void reclaim_event_file(Ref file) {
 }
 
 void reclaim_process(pid_t pid) {
+  drop_forbidden(pid);
+  for (const File& file : fabric().files.slots()) {
+    if (file.life != Life::kLive || file.owner.pid != pid || !file.is_inherited) continue;
+    // Another process may get this id while the objects last.
+    for_each_object([&](const Object& object) { return object.owner.file == file.serial; },
+                    [](Object& object) { object.owner.pid = kNobody; });
+  }
   reclaim([&](const Object& object) { return object.owner.pid == pid; });
   for (EventFile& file : fabric().event_files.slots()) {
     if (file.life == Life::kLive && file.owner.pid == pid) release(file);

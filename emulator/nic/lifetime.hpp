@@ -21,6 +21,7 @@ T* create(const Owner& owner, uint32_t domain, Fill fill) {
     object->owner = owner;
     object->domain = domain;
     object->users = 0;
+    object->pins = {};
     object->async_events_read = 0;
     object->serial = ++fabric().last_serial;
     if (fill(*object)) {
@@ -42,15 +43,6 @@ uint32_t ring_blocks(const Cq& cq);
 template <class T>
 void destroy(T& object);
 
-/// As `destroy`, but gives EBUSY while other objects depend on this one.
-template <class T>
-int destroy_unused(T& object) {
-  if (object.users != 0) return EBUSY;
-  if (object.domain != kNone) --fabric().domains[object.domain].users;
-  destroy(object);
-  return 0;
-}
-
 /// Waits for a QP to let go of memory, and keeps it from doing anything more.
 void halt(Qp& qp);
 
@@ -62,6 +54,7 @@ void close_file(File& file);
 /// Frees a uverbs file and its objects, unless its owner has done so.
 void reclaim_file(Ref file);
 void reclaim_event_file(Ref file);
+/// Leaves alone the files that a child may have inherited.
 void reclaim_process(pid_t pid);
 void reclaim_abandoned(uint32_t device);
 

@@ -37,6 +37,12 @@ enum class Life : uint8_t {
   kAbandoned,  // the program was told that it is destroyed, but the NIC was not
 };
 
+/// The memory that the driver pins for an object.
+struct Pins {
+  uint64_t pages;
+  uint64_t records[2];  // addresses of record doorbells, whose pages are shared; or 0
+};
+
 struct Object {
   std::atomic<Life> life;
   std::atomic<uint64_t> serial;
@@ -45,6 +51,7 @@ struct Object {
   std::atomic<uint32_t> users;  // objects that depend on this one
   uint64_t user_handle;         // names the object in events
   uint32_t async_events_read;
+  Pins pins;
 };
 
 struct Domain : Object {};
@@ -52,9 +59,19 @@ struct AddressHandle : Object {};
 
 /// An open uverbs node.
 struct File : Object {
+  struct RecordPage {
+    uint64_t page;
+    int users;
+  };
+
   uint32_t node;
   bool has_context;
+  bool is_closed;  // by its owner
+  /// A child may hold the descriptor too, so only the supervisor can see its last close.
+  std::atomic<bool> is_inherited;
   uint64_t doorbell_page;  // address in the owner
+  uint64_t pinned_pages;
+  RecordPage record_pages[256];  // more than the records of all QPs and CQs fill
 };
 
 /// The queue behind an async or completion descriptor.
@@ -200,6 +217,7 @@ struct Qp : Object {
 
   // Changed under both locks, except that either side may enter the error state.
   Attributes attributes;
+  uint32_t peer_epoch;           // of the far device, when this QP was connected
   uint64_t connection;           // differs after every return to RESET; 0 once destroyed
   ibv_qp_state commanded_state;  // as the driver knows it
   std::atomic<ibv_qp_state> state;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "nic/fabric.hpp"
+#include "nic/watchers.hpp"
 
 namespace hns_emu {
 namespace {
@@ -143,6 +144,7 @@ bool fetch_request(const Qp& qp, uint16_t position, Request& request) {
   const uint64_t address = qp.send_ring.address + position % qp.send_ring.depth * sizeof wqe;
   if (!read_ring(qp, address, &wqe, sizeof wqe)) return false;
 
+  request.origin = {qp.owner.pid, qp.owner.epoch, qp.peer_epoch};
   request.opcode = static_cast<Opcode>(wqe[kOpcode]);
   request.signalled = wqe[kSignalled] != 0 || qp.signals_all;
   request.solicited = wqe[kSolicited] != 0;
@@ -168,8 +170,10 @@ Status resolve_local(Access& sender, const Request& request, Buffer& local) {
     local.assign(request.data, request.length);
     return Status::kSuccess;
   }
-  const bool allowed = sender.resolve({request.sges, request.sge_count}, sender.qp().domain,
-                                      request.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0, local);
+  const bool allowed =
+      sender.resolve({request.sges, request.sge_count}, sender.qp().domain,
+                     request.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0, request.origin.pid, local);
+  if (allowed && !request.fetches()) watch_memory(local, request.length, "read");
   return allowed ? Status::kSuccess : Status::kLocalProtection;
 }
 

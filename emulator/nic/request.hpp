@@ -25,6 +25,14 @@ Endpoint own_end(const Qp& qp);
 Endpoint peer_of(const Qp& qp);
 
 struct Request {
+  /// What the watchers know of the sender, though no packet says it.
+  struct Origin {
+    pid_t pid;
+    uint32_t epoch;
+    uint32_t peer_epoch;
+  };
+
+  Origin origin;
   Status defect;  // kSuccess unless the WQE is malformed
   Opcode opcode;
   bool signalled;
@@ -61,7 +69,8 @@ struct Request {
 /// Reads the request at `position` of the send queue. Fails if its process is gone.
 bool fetch_request(const Qp& qp, uint16_t position, Request& request);
 
-/// Finds the requester's own memory: what is sent, or where the answer goes.
+/// Finds the requester's own memory: what is sent, or where the answer goes. What is sent
+/// counts as read from then on.
 Status resolve_local(Access& sender, const Request& request, Buffer& local);
 
 inline constexpr uint32_t kPsnMask = 0xffffff;

@@ -8,6 +8,7 @@
 #include "nic/events.hpp"
 #include "nic/fabric.hpp"
 #include "nic/receive_queue.hpp"
+#include "nic/watchers.hpp"
 
 namespace hns_emu {
 namespace {
@@ -92,11 +93,12 @@ class Responder {
   bool resolve_remote() {
     const uint32_t right = remote_right(request_);
     return (qp_.attributes.qp_access_flags & right) != 0 &&
-           access_.resolve({&request_.remote, 1}, qp_.domain, right, target_);
+           access_.resolve({&request_.remote, 1}, qp_.domain, right, request_.origin.pid, target_);
   }
 
   Reply execute(const Buffer& local) {
     const Reply ack{.kind = Reply::Kind::kAck, .responder = qp_.connection};
+    if (!qp_.is_datagram) watch_connection(request_, qp_, answers_sender());
     // Of a duplicate, only a READ is executed again.
     if (is_duplicate() && !request_.fetches()) return ack;
     if (!request_.is_send()) {
@@ -115,7 +117,7 @@ class Responder {
     }
     if (request_.is_send()) {
       if (!access_.resolve({qp_.receive.sges, qp_.receive.sge_count}, receive_domain(qp_),
-                           IBV_ACCESS_LOCAL_WRITE, target_)) {
+                           IBV_ACCESS_LOCAL_WRITE, qp_.owner.pid, target_)) {
         return refuse_receive(Status::kLocalProtection, Status::kRemoteOperation);
       }
       if (target_.size() < received_length()) {
@@ -130,7 +132,6 @@ class Responder {
 
  private:
   bool is_duplicate() const { return request_.executed_by == qp_.connection; }
-  bool returns_data() const { return delivery_.answered && answers_sender(); }
 
   uint32_t received_length() const {
     return request_.length + (qp_.is_datagram ? sizeof(RouteHeader) : 0);
@@ -141,16 +142,27 @@ class Responder {
       // It is a single packet, so a cut loses all of it.
       if (delivery_.cut != kNone) return true;
       return (is_duplicate() || execute_atomic()) &&
-             (!returns_data() || copy(Buffer(&qp_.last_fetched, sizeof qp_.last_fetched), local));
+             answer(Buffer(&qp_.last_fetched, sizeof qp_.last_fetched), local);
     }
-    if (request_.fetches()) return !returns_data() || copy(target_, local);
+    if (request_.fetches()) {
+      watch_memory(target_, local.size(), "read");
+      return answer(target_, local);
+    }
+    watch_memory(target_, std::min(received_length(), delivery_.cut), "wrote");
     if (!qp_.is_datagram) return copy(local, target_);
     const RouteHeader header = route_header(request_);
     return copy(Buffer(&header, sizeof header), target_) &&
            copy(local, Buffer(target_, sizeof header, request_.length));
   }
 
+  bool answer(const Buffer& data, const Buffer& local) const {
+    if (!delivery_.answered || !answers_sender()) return true;
+    watch_memory(local, data.size(), "wrote");
+    return copy(data, local);
+  }
+
   bool execute_atomic() {
+    watch_memory(target_, target_.size(), "wrote");
     const std::lock_guard lock(device_of(qp_).atomics);
     uint64_t& old = qp_.last_fetched;
     if (!copy(target_, Buffer(&old, sizeof old))) return false;

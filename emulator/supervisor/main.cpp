@@ -22,6 +22,8 @@ void set_up_fabric(const UniqueFd& memory, const Options& options) {
   new (&all.orders.caller) Mutex;
   all.supervisor = getpid();
   all.origin = now();
+  all.first_rights = LockingRights::own();
+  all.evidence.tolerated = options.tolerated;
   all.model = options.model;
   all.device_count = options.devices;
   for (uint32_t index = 0; index < options.devices; ++index) {
@@ -34,6 +36,19 @@ void set_up_fabric(const UniqueFd& memory, const Options& options) {
     device.label = index;
     device.enter(Stage::kUp);
   }
+}
+
+/// Returns whether there were any.
+bool report_offences() {
+  const Evidence& evidence = fabric().evidence;
+  const uint64_t count = evidence.offences;
+  for (uint64_t i = 0; i < std::min<uint64_t>(count, Evidence::kMessages); ++i) {
+    std::fprintf(stderr, "hns-emu: %s\n", evidence.messages[i]);
+  }
+  if (count > Evidence::kMessages) {
+    std::fprintf(stderr, "hns-emu: and %zu more offences\n", count - Evidence::kMessages);
+  }
+  return count > 0;
 }
 
 int supervise(const Options& options) {
@@ -53,7 +68,8 @@ int supervise(const Options& options) {
   const std::jthread retries =
       start_worker(fabric().waiting_qps, [](uint32_t slot) { return attend(fabric().qps[slot]); });
   const Faults faults(options, devices);
-  return process.run(options.command);
+  const int status = process.run(options.command);
+  return report_offences() ? kOffended : status;
 }
 
 /// Acts on the run that this process is part of.

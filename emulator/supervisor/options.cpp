@@ -68,12 +68,21 @@ std::string check_choice(const std::string& value, const std::vector<std::string
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
   std::string chip = "hip09";
   std::string flavor = "upstream";
+  std::string provider = "stock";
   bool no_srq = false;
+  std::vector<std::string> tolerated;
+  const std::vector<std::string> offences(std::begin(kOffenceNames), std::end(kOffenceNames));
 
   CLI::App app("Runs COMMAND with emulated hns RDMA devices, and injects faults.", "hns-emu");
-  app.footer("COMMAND and its arguments follow '--'. hns-emu exits with COMMAND's status.");
+  app.footer(
+      "COMMAND and its arguments follow '--'. hns-emu exits with COMMAND's status, or with 123 "
+      "after an offence.");
   const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
     return app.add_option(name, value, help)->type_name(type);
+  };
+  const auto add_list = [&](const char* name, auto& values, const char* type, const char* help,
+                            const std::vector<std::string>& words) {
+    add(name, values, type, help)->delimiter(',')->allow_extra_args(false)->check(one_of(words));
   };
   add("--devices", options.devices, "N", "Number of devices: hns_0, hns_1, ...")
       ->check(CLI::Range(1U, kMaxDevices))
@@ -82,11 +91,11 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   add("--flavor", flavor, "FLAVOR", "The kernel driver")
       ->check(one_of(names_in(kFlavors)))
       ->capture_default_str();
+  add("--provider", provider, "PROVIDER", "openeuler makes up flush completions in a reset")
+      ->check(one_of({"stock", "openeuler"}))
+      ->capture_default_str();
   app.add_flag("--no-srq", no_srq, "The firmware offers no shared receive queues");
-  add("--fault", options.faults, "KIND", "Faults to draw from, comma-separated")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(one_of(fault_kinds()));
+  add_list("--fault", options.faults, "KIND", "Faults to draw from", fault_kinds());
   add("--target", options.target, "DEVICE", "The only device to fail (default: any)");
   add("--every", options.every_ms, "MS", "Mean time from the end of a fault to the next")
       ->check(CLI::Range(0U, kDayMs))
@@ -99,6 +108,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       ->check(whole_number())
       ->capture_default_str();
   add("--log", options.log, "FILE", "Gets one JSON line for each fault");
+  add_list("--tolerate", tolerated, "OFFENCE", "Offences that do not fail the run", offences);
 
   const char* inside = "Inside a run, with no COMMAND";
   add("--strike", options.strike, "KIND", "Start a fault now; takes --target and --down")
@@ -116,6 +126,11 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       throw CLI::ValidationError("--strike, --hurry and --await-calm take no COMMAND");
     }
     if (end - dashes < 2) throw CLI::RequiredError("A COMMAND after '--'");
+    options.model = {look_up(kChips, chip), look_up(kFlavors, flavor), !no_srq,
+                     provider != "stock"};
+    if (options.model.provider_flushes && !options.model.flavor.page.exists) {
+      throw CLI::ValidationError("--provider", "'openeuler' needs a --flavor with a reset page");
+    }
     if (!options.target.empty()) {
       if (options.faults.empty()) throw CLI::RequiresError("--target", "--fault");
       const std::string error = check_choice(options.target, device_names(options.devices));
@@ -128,7 +143,9 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
     });
     return app.exit(error) == 0 ? 0 : kOwnFailure;
   }
-  options.model = {look_up(kChips, chip), look_up(kFlavors, flavor), !no_srq};
+  for (const std::string& name : tolerated) {
+    options.tolerated |= 1U << (std::ranges::find(offences, name) - offences.begin());
+  }
   options.command.assign(dashes + 1, end);
   return std::nullopt;
 }

@@ -12,6 +12,8 @@ namespace hns_emu {
 
 /// The status of hns-emu's own failures, as in env(1) and timeout(1).
 inline constexpr int kOwnFailure = 125;
+/// The status of a run in which a watcher saw an offence.
+inline constexpr int kOffended = 123;
 
 struct Options {
   uint32_t devices = 1;
@@ -23,6 +25,7 @@ struct Options {
   uint64_t count = UINT64_MAX;
   uint64_t seed = 1;
   std::string log;
+  uint32_t tolerated = 0;  // a bit for each Offence
   std::vector<std::string> command;
 
   // In place of a command.

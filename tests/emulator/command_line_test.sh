@@ -18,6 +18,12 @@ refuses "'fire' is not supported; accepted: reset, .*, all" --fault reset,fire
 refuses 'accepted: upstream, proposal, openeuler' --flavor vendor
 refuses "'hns_2' is not supported; accepted: hns_0, hns_1" --devices 2 --fault reset --target hns_2
 refuses '--target requires --fault' --target hns_0
+refuses "'openeuler' needs a --flavor with a reset page" --provider openeuler
+refuses 'accepted: doorbell, memory, stale, leak' --tolerate noise
+refuses 'take no COMMAND' --strike reset
+expect 125 'only inside a run' "$emu" --strike reset
+expect 125 "'fire' is not supported" "$emu" -- "$emu" --strike fire
+expect 125 "'hns_1' is not supported" "$emu" -- "$emu" --strike reset --target hns_1
 refuses '--devices' --devices 0
 refuses '--down' --down 0
 refuses '--every' --every soon
@@ -55,5 +61,10 @@ expect 0 true jq -se 'map(.fault) == [1, 2, 3] and all(.kind == "reset" and .dow
 expect 0 PASSED "${faults[@]}" --target hns_0 -- "$verbs_test" '--gtest_filter=Loss.*'
 expect 0 true jq -se 'all(.device == "hns_0" and .in_flight >= .acked_lost)
   and (map(.acked_lost) | add > 0) and (map(.landed_late) | add > 0)' "$log"
+
+# A script can start faults, and "all" deals each kind that can be survived before any repeats.
+expect 0 status "$emu" --log "$log" -- sh -ec \
+  'for i in $(seq 10); do "$0" --strike all --down 100000 --hurry --await-calm; done' "$emu"
+expect 0 true jq -se 'map(.kind) - ["gone", "stuck"] | unique | length == 10' "$log"
 
 [[ -z $(ls -A "$TMPDIR") ]] || fail "left behind: $(ls -A "$TMPDIR")"

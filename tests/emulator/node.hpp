@@ -73,6 +73,9 @@ struct Tuning {
   unsigned rights = kAllRights;
 };
 
+/// Retransmits after 0.27 s, and gives up after 2 s.
+inline constexpr Tuning kPatient{.timeout = 16, .retries = 7};
+
 class Node {
  public:
   explicit Node(const Shape& shape = {});

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <stdexcept>
 #include <system_error>
 
@@ -14,6 +15,21 @@ void await(const std::function<bool()>& condition, const char* what) {
 }
 
 }  // namespace
+
+std::string logged_word(const std::string& field) {
+  const char* path = std::getenv("FAULT_LOG");
+  std::ifstream log(path != nullptr ? path : "");
+  std::string last;
+  for (std::string line; std::getline(log, line);) last = line;
+  const size_t name = last.find('"' + field + "\":");
+  if (name == std::string::npos) throw std::runtime_error("no " + field + " in: " + last);
+  const size_t value = last.find_first_not_of('"', name + field.size() + 3);
+  return last.substr(value, last.find_first_of("\",}", value) - value);
+}
+
+uint64_t logged(const std::string& field) {
+  return std::stoull(logged_word(field));
+}
 
 bool in_some_reset(const std::function<bool()>& attempt) {
   return eventually([&] {
@@ -56,6 +72,10 @@ void start_traffic(Pair& pair) {
 
 void await_reset(const Node& node) {
   await([&] { return !is_healthy(node); }, "no reset came");
+}
+
+void await_port_down(const Node& node) {
+  await([&] { return port_state(node.context.get()) != IBV_PORT_ACTIVE; }, "the port stayed up");
 }
 
 void await_removal(const Node& node) {

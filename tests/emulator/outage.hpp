@@ -9,9 +9,35 @@
 #include <array>
 #include <cstdint>
 
+#include "emulator/probe.hpp"
 #include "node.hpp"
 
 namespace emulator_test {
+
+inline constexpr uint32_t kForEver = 24 * 60 * 60 * 1000;
+
+/// A fault that stays in its first stage for as long as this exists.
+class Fault {
+ public:
+  explicit Fault(const char* kind, const char* device = "hns_0") {
+    hns_emu::strike(kind, device, kForEver);
+  }
+  Fault(const Fault&) = delete;
+  Fault& operator=(const Fault&) = delete;
+  ~Fault() {
+    hns_emu::hurry();
+    hns_emu::await_calm();
+  }
+};
+
+/// Runs through a whole fault at once.
+inline void pass_through(const char* kind, const char* device = "hns_0") {
+  const Fault fault(kind, device);
+}
+
+/// A field of the last line in the log that FAULT_LOG names.
+std::string logged_word(const std::string& field);
+uint64_t logged(const std::string& field);
 
 /// Runs `attempt` until it returns true. A set-up that a reset interrupts is tried again.
 bool in_some_reset(const std::function<bool()>& attempt);
@@ -31,6 +57,7 @@ void start_traffic(Pair& pair);
 
 /// These fail the test if the stage never comes.
 void await_reset(const Node& node);
+void await_port_down(const Node& node);
 void await_removal(const Node& node);
 void await_return(const std::string& device);
 

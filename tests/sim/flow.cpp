@@ -1,0 +1,333 @@
+#include <cstring>
+
+#include "job.hpp"
+#include "transport/send.hpp"
+
+namespace sim {
+namespace {
+
+using rebound::protocol::Cargo;
+using rebound::protocol::Kind;
+using rebound::protocol::Target;
+using transport::Fault;
+using Type = Operation::Type;
+
+constexpr uint32_t kLongestBuffered = 8192;
+
+uint64_t address_of(const std::byte* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+}  // namespace
+
+Flow::Flow(Job& job, Program& owner)
+    : ledger(static_cast<uint32_t>(job.flows.size()), job.fabric), target(owner), job_(job) {}
+
+void Flow::offer() {
+  remote_ =
+      target.node.add_region(ledger.remote() + Ledger::kGuard, Ledger::kSize - 2 * Ledger::kGuard);
+  revocable_ = dice().one_in(4);
+  key_ = remote_.region->key(revocable_);
+  SIM_TRACE("offers region %u%s", ledger.id(), key_.epoch == 0 ? ", with no hint" : "");
+}
+
+void Flow::withdraw() {
+  SIM_TRACE("removes region %u", ledger.id());
+  ledger.expect_removal();
+  const std::vector<uint64_t> grantees = target.node.device().regions().remove(*remote_.region);
+  ledger.seal();
+  if (!revocable_) return remote_.pin.reset();
+  // The pin stays, as in the registration cache.
+  if (!grantees.empty()) {
+    mark<"sim: an invalidation waits for the fence">();
+    target.node.break_links(grantees);
+  }
+  if (!target.node.process.dead) ledger.revoke();
+}
+
+void Flow::open(Program& program) {
+  initiator_ = &program;
+  local_ = program.node.add_region(ledger.local(), Ledger::kSize - Ledger::kGuard);
+  const Program::Guard lock(program);
+  channel_ = program.core().channel_to(target.address);
+  channel_->attach(*this);
+  SIM_TRACE("opens endpoint %u to %s", ledger.id(), target.node.process.name.c_str());
+}
+
+Operation Flow::draw() const {
+  Type type = flood_.value_or(dice().pick(
+      {Type::kMessage, Type::kMessage, Type::kMessage, Type::kPut, Type::kZeroCopyPut,
+       Type::kZeroCopyPut, Type::kAtomic, Type::kFetch, Type::kGet, Type::kBouncedGet}));
+  auto length = static_cast<uint32_t>(dice().one_in(24) ? dice().spread(256, kLongestBuffered)
+                                                        : 1 + dice().below(256));
+  if (type != Type::kZeroCopyPut && dice().one_in(3)) length = 1 + length % 24;
+  // Messages that share a frame share a credit.
+  if (flood_ == Type::kMessage) length = 2049;
+  if (!ledger.has_room(length)) type = Type::kMessage;
+  if (type == Type::kMessage) return {type, std::max(length, Ledger::kShortestMessage)};
+  if (type == Type::kAtomic || type == Type::kFetch) length = dice().pick({4U, 8U});
+  const bool forbidden = length <= Ledger::kGuard && dice().one_in(4 * job_.options.misuse_odds);
+  return {type, length, forbidden};
+}
+
+void Flow::start_burst() {
+  flood_.reset();
+  if (job_.options.floods && dice().one_in(12)) {
+    flood_ = dice().pick({Type::kMessage, Type::kMessage, Type::kFetch, Type::kZeroCopyPut});
+    backlog_ += 270;
+  } else {
+    backlog_ += dice().spread(1, 15);
+  }
+  used_at_ = now();
+  const Program::Guard lock(*initiator_);
+  send_backlog();
+}
+
+bool Flow::has_room(Type type) {
+  if (type == Type::kMessage || type == Type::kFetch) return channel_->has_room(*this);
+  transport::Buffer* buffer = channel_->reserve(*this, Cargo::kStores);
+  if (buffer) initiator_->core().buffers().give(*buffer);
+  return buffer != nullptr;
+}
+
+// What finds no room is tried again only when there is news, as UCX's pending queue is.
+void Flow::send_backlog() {
+  for (; backlog_ != 0; --backlog_) {
+    const Operation wanted = draw();
+    used_at_ = now();
+    if (!has_room(wanted.type)) {
+      if (failure.fault == Fault::kNone) mark<"sim: an operation finds no room">();
+      return;
+    }
+    if (dice().one_in(8)) {
+      ledger.fence();
+      channel_->fence();
+    }
+    SIM_REQUIRE(start(ledger.add(wanted)), "endpoint %u had room, but refuses an operation",
+                ledger.id());
+    if (dice().one_in(16)) {
+      flushes_.push_back({ledger.add({Type::kFlush, 0}).index, last_frame});
+      if (!channel_->acked(last_frame)) channel_->hurry(last_frame);
+      complete_flushes();
+    }
+  }
+}
+
+Flow::Transfer& Flow::new_transfer(const Operation& operation) {
+  Transfer& transfer = transfers_.emplace_back();
+  transfer.flow = this;
+  transfer.operation = operation.index;
+  transfer.key = key_;
+  if (operation.type != Type::kZeroCopyPut && operation.type != Type::kGet) return transfer;
+  std::byte* at = ledger.local() + operation.local;
+  for (uint32_t left = operation.length; left != 0;) {
+    const bool last = transfer.count + 1 == transport::kMaxSegments || dice().one_in(2);
+    const uint32_t length = last ? left : 1 + dice().below(left);
+    transfer.segments[transfer.count++] = {local_.region, at, length};
+    at += length;
+    left -= length;
+  }
+  return transfer;
+}
+
+bool Flow::start(const Operation& operation) {
+  const uint64_t address = address_of(ledger.remote() + operation.offset);
+  const Target at{key_.region, address};
+  switch (operation.type) {
+    case Type::kZeroCopyPut:
+      return channel_->put(*this, new_transfer(operation), address);
+    case Type::kGet:
+      return channel_->get(*this, new_transfer(operation), address, 0);
+    case Type::kBouncedGet:
+      return channel_->get(*this, new_transfer(operation), address, operation.length);
+    case Type::kAtomic:
+      return channel_->atomic(*this, operation.atomic, at, operation.operands, nullptr);
+    case Type::kFetch:
+      return channel_->atomic(*this, operation.atomic, at, operation.operands,
+                              &new_transfer(operation));
+    default:
+      return start_frame(operation, at);
+  }
+}
+
+// A message or a put, in the short or the buffered way.
+bool Flow::start_frame(const Operation& operation, const Target& at) {
+  const bool puts = operation.type == Type::kPut;
+  const Kind kind = puts ? Kind::kPut : static_cast<Kind>(operation.index % 32);
+  const size_t prefix = puts ? sizeof at : 0;
+  const Range range = puts ? Range{at.address, at.address + operation.length} : Range{};
+  const auto fill = [&](std::byte* to) {
+    std::memcpy(to, &at, prefix);
+    ledger.fill(operation, to + prefix);
+  };
+  if (dice().one_in(2)) return channel_->send(*this, kind, prefix + operation.length, range, fill);
+  transport::Buffer* buffer = channel_->reserve(*this, cargo_of(kind));
+  if (!buffer) return false;
+  fill(buffer->body());
+  buffer->length = static_cast<uint32_t>(prefix + operation.length);
+  channel_->submit(*this, *buffer, kind, range);
+  return true;
+}
+
+void Flow::check_peer() {
+  const Program::Guard lock(*initiator_);
+  SIM_TRACE("checks endpoint %u", ledger.id());
+  used_at_ = now();
+  checked_ = true;
+  channel_->check(*this);
+}
+
+const Flow::Transfer* Flow::oldest_transfer() const {
+  return transfers_done_ < transfers_.size() ? &transfers_[transfers_done_] : nullptr;
+}
+
+void Flow::on_finished(transport::Transfer& finished) {
+  auto& transfer = static_cast<Transfer&>(finished);
+  transfer.flow->complete(transfer);
+}
+
+void Flow::complete(Transfer& transfer) {
+  const bool succeeded = transfer.fault == Fault::kNone;
+  SIM_REQUIRE(succeeded || failed_ || closed_, "endpoint %u has an error that is not reported",
+              ledger.id());
+  const void* result =
+      transfer.type == rebound::protocol::Entry::Type::kFrame ? &transfer.value : nullptr;
+  ledger.complete(transfer.operation, succeeded,
+                  transfer.bounce ? transfer.bounce->body() : result);
+  if (transfer.bounce) initiator_->core().buffers().give(*transfer.bounce);
+  transfer.done = true;
+  while (oldest_transfer() && oldest_transfer()->done) ++transfers_done_;
+}
+
+void Flow::complete_flushes() {
+  while (!flushes_.empty() && failure.fault == Fault::kNone) {
+    const Flush flush = flushes_.front();
+    const Transfer* transfer = oldest_transfer();
+    if (!channel_->acked(flush.frame) || (transfer && transfer->operation < flush.operation))
+      return;
+    ledger.complete(flush.operation, true, nullptr);
+    flushes_.erase(flushes_.begin());
+  }
+}
+
+void Flow::on_news() {
+  complete_flushes();
+  send_backlog();
+}
+
+// Whether an outage that is no mere pause has met either end.
+bool Flow::troubled() const {
+  const Host* host = job_.outage.host;
+  return host == &target.node.process.host || host == &initiator_->node.process.host;
+}
+
+bool Flow::justified() const {
+  const Job::Outage& outage = job_.outage;
+  const bool starved = troubled() && outage.of_memory;
+  switch (failure.fault) {
+    case Fault::kRefused:
+      return ledger.has_misuse() || starved;
+    case Fault::kPeerLeft:
+      // A peer that left in good order, with nothing owed, is no failure.
+      return target.left() && (!target.said_goodbye || troubled() || used_at_ >= target.left_at ||
+                               !ledger.all_seen() || oldest_transfer() || checked_);
+    case Fault::kTimedOut:
+      return troubled() && now() >= outage.begin + job_.options.timeout / 2;
+    case Fault::kBroken:  // The peer has given up.
+      return starved || (troubled() && now() >= outage.begin + job_.options.timeout / 2);
+    default:
+      return false;
+  }
+}
+
+void Flow::on_failure() {
+  SIM_TRACE("endpoint %u fails: %s", ledger.id(), failure.cause.c_str());
+  SIM_REQUIRE(!failed_, "endpoint %u fails twice", ledger.id());
+  ledger.look();
+  SIM_REQUIRE(justified(), "endpoint %u fails without good cause: %s", ledger.id(),
+              failure.cause.c_str());
+  failed_ = true;
+  if (failure.fault == Fault::kPeerLeft) mark<"sim: an endpoint fails, as its peer has left">();
+  if (failure.fault == Fault::kTimedOut) mark<"sim: an endpoint fails at the time-out">();
+  if (failure.fault == Fault::kRefused) mark<"sim: an endpoint fails, as it is refused">();
+  if (failure.fault == Fault::kBroken) mark<"sim: an endpoint fails, as its peer gave up">();
+}
+
+void Flow::close() {
+  SIM_TRACE("closes endpoint %u", ledger.id());
+  std::optional<Program::Guard> lock(std::in_place, *initiator_);
+  closed_ = true;
+  if (failure.fault == Fault::kNone) {
+    ledger.promise(oldest_transfer() ? oldest_transfer()->operation : ledger.size());
+  }
+  channel_->cancel(*this);
+  while (transfers_done_ < transfers_.size()) {
+    Transfer& transfer = transfers_[transfers_done_];
+    while (!initiator_->core().is_finished(transfer)) {
+      lock.reset();
+      if (initiator_->node.process.dead) return;
+      initiator_->node.process.spin(kNever);
+      lock.emplace(*initiator_);
+    }
+    transport::TransferList::remove(transfer);
+    complete(transfer);
+  }
+  channel_->detach(*this);
+  channel_.reset();
+  lock.reset();
+  initiator_->node.device().regions().remove(*local_.region);
+  local_.pin.reset();
+}
+
+void Flow::leave_open() {
+  closed_ = true;
+  if (failure.fault == Fault::kNone) ledger.promise(ledger.size());
+}
+
+void Flow::release(const Process& process) {
+  if (&target.node.process == &process) remote_.pin.reset();
+  if (!initiator_ || &initiator_->node.process != &process) return;
+  local_.pin.reset();
+  channel_.reset();
+}
+
+// Whether what the endpoint has promised may be lost.
+bool Flow::excused() const {
+  return target.left() || troubled() || ledger.has_misuse() ||
+         (initiator_->node.process.dead && !initiator_->said_goodbye);
+}
+
+const char* Flow::awaits() {
+  if (!initiator_) return nullptr;
+  const bool in_use = !closed_ && channel_ && !initiator_->left();
+  const bool awake = in_use && initiator_->awake();
+  if (awake && (oldest_transfer() || (!flushes_.empty() && !failed_))) return "a completion";
+  if (awake && failure.fault != Fault::kNone && !failed_) return "its error";
+  if (in_use && failure.fault == Fault::kNone) {
+    ledger.promise(ledger.size());
+    if (!channel_->acked(last_frame)) return "an ack";
+    if (awake && backlog_ != 0 && (target.awake() || target.left())) return "room";
+    for (size_t i = transfers_done_; i < transfers_.size(); ++i) {
+      const Transfer& transfer = transfers_[i];
+      if (!transfer.done && !initiator_->core().is_finished(transfer)) return "a transfer";
+      if (!transfer.done && transfer.type == rebound::protocol::Entry::Type::kFrame &&
+          !channel_->idle()) {
+        return "a fetched value";
+      }
+    }
+  }
+  if (excused()) return nullptr;
+  ledger.look();
+  if (!ledger.promised_stores_seen()) return "a store";
+  return target.awake() && !ledger.promised_messages_delivered() ? "a message" : nullptr;
+}
+
+void Flow::check(bool settled) {
+  if (!initiator_) return;
+  const bool whole = settled && !closed_ && !initiator_->left() && failure.fault == Fault::kNone;
+  SIM_REQUIRE(!whole || !ledger.has_forbidden(), "endpoint %u outlives a forbidden operation",
+              ledger.id());
+  ledger.check_memory(whole);
+}
+
+}  // namespace sim

@@ -1,0 +1,216 @@
+#pragma once
+
+#include <optional>
+
+#include "ledger.hpp"
+#include "model/network.hpp"
+#include "transport/interface.hpp"
+
+namespace rebound::recovery {
+class Connector;
+class Supervisor;
+}  // namespace rebound::recovery
+
+// The programs of a run. They use the transport as src/ucx does: flow.cpp stands for Endpoint,
+// and program.cpp for Iface, Md and Background.
+namespace sim {
+
+namespace transport = rebound::transport;
+namespace recovery = rebound::recovery;
+
+class Program;
+struct Job;
+
+struct Registration {
+  std::unique_ptr<transport::Pin> pin;
+  transport::Region* region = nullptr;
+};
+
+// A region that one program offers, and the endpoint through which another uses it.
+class Flow : public transport::Sender {
+ public:
+  Flow(Job& job, Program& owner);
+
+  // For the target.
+  void offer();
+  void withdraw();
+
+  // For the initiator. Those that take no lock expect it to be held.
+  void open(Program& program);
+  void start_burst();
+  void check_peer();
+  void close();
+  void on_failure();
+  static void on_finished(transport::Transfer& finished);
+  void on_news();
+  bool failed() const { return failed_; }
+  // Its process is about to exit, with the endpoint open.
+  void leave_open();
+  // Drops what must not outlast the node's device.
+  void release(const Process& process);
+
+  // What it still waits for, of what the programs that are awake could bring about. Null if
+  // nothing.
+  const char* awaits();
+  void check(bool settled);
+
+  Ledger ledger;
+  Program& target;
+
+ private:
+  struct Transfer : transport::Transfer {
+    Flow* flow = nullptr;
+    uint32_t operation = 0;
+    bool done = false;
+  };
+  struct Flush {
+    uint32_t operation;
+    uint64_t frame;
+  };
+
+  Operation draw() const;
+  bool has_room(Operation::Type type);
+  void send_backlog();
+  bool start(const Operation& operation);
+  bool start_frame(const Operation& operation, const rebound::protocol::Target& at);
+  Transfer& new_transfer(const Operation& operation);
+  const Transfer* oldest_transfer() const;
+  void complete(Transfer& transfer);
+  void complete_flushes();
+  bool troubled() const;
+  bool excused() const;
+  bool justified() const;
+
+  Job& job_;
+  Program* initiator_ = nullptr;
+  std::shared_ptr<transport::Channel> channel_;
+  Registration remote_;
+  Registration local_;
+  rebound::protocol::Key key_{};
+  bool revocable_ = false;
+  Time used_at_;
+
+  uint32_t backlog_ = 0;  // Operations that wait for room.
+  std::optional<Operation::Type> flood_;
+  std::deque<Transfer> transfers_;
+  size_t transfers_done_ = 0;  // All before this one.
+  std::vector<Flush> flushes_;
+  bool checked_ = false;
+  bool failed_ = false;
+  bool closed_ = false;
+};
+
+// A process, and its background thread.
+class Node {
+ public:
+  Node(Job& job, Host& host, const std::string& name, int interfaces);
+
+  transport::Device& device() const;
+  Registration add_region(std::byte* address, size_t length);
+  // Runs it on the background thread.
+  void ask(std::function<void(recovery::Supervisor&)> errand);
+  recovery::Connector& open_interface();
+  // Returns once the links that these channels have now are fenced.
+  void break_links(const std::vector<uint64_t>& generations);
+  void kill();
+  bool exited() const { return exited_; }
+
+  Process process;
+  std::vector<std::unique_ptr<Program>> programs;
+
+ private:
+  void run();
+  void check_command() const;
+
+  Job& job_;
+  const transport::DeviceInfo info_;
+  const Fiber* background_ = nullptr;
+  // While the background thread runs.
+  recovery::Poller* poller_ = nullptr;
+  const transport::Signal* alarm_ = nullptr;
+  recovery::Supervisor* supervisor_ = nullptr;
+  std::vector<std::function<void(recovery::Supervisor&)>> errands_;
+  bool exited_ = false;
+};
+
+// A thread with an interface of its own.
+class Program {
+ public:
+  enum class Habit : uint8_t { kPolls, kSleeps, kComputes };
+  enum class Ending : uint8_t { kNone, kClose, kExit };
+
+  Program(Job& job, Node& on) : node(on), job_(job) {}
+
+  // For the run's director.
+  void start(const std::string& name);
+  void give_work(uint32_t actions);
+  void wake_up();
+  void end(Ending ending);
+  bool working() const { return !left() && actions_ != 0; }
+  bool awake() const { return !left() && habit_ != Habit::kComputes; }
+  bool left() const { return ending_ != Ending::kNone || node.process.dead; }
+  bool done() const { return done_; }
+  // Whether the running thread has its interface's lock.
+  bool holds_lock(bool background) const;
+
+  // Holds the interface's lock.
+  class Guard {
+   public:
+    explicit Guard(Program& program);
+    ~Guard();
+
+   private:
+    Program& program_;
+  };
+  transport::Interface& core() const { return *core_; }
+
+  Node& node;
+  rebound::protocol::InterfaceAddress address{};
+  Time left_at = kNever;
+  bool said_goodbye = false;  // It closed in good order.
+
+ private:
+  void run();
+  void act();
+  void offer();
+  void connect();
+  void rest(Time until);
+  bool progress();
+  void deliver(const transport::Buffer& frame);
+  void leave();
+
+  Job& job_;
+  Fiber* thread_ = nullptr;
+  recovery::Connector* connector_ = nullptr;
+  transport::Interface* core_ = nullptr;
+  Habit habit_ = Habit::kPolls;
+  Ending ending_ = Ending::kNone;
+  uint32_t actions_ = 0;
+  bool locked_ = false;
+  bool done_ = false;
+  std::vector<Flow*> endpoints_;
+  std::vector<Flow*> regions_;
+};
+
+struct Job {
+  explicit Job(const Options& drawn) : options(drawn), fabric(drawn), network(drawn) {}
+
+  // Trouble that is no mere pause. A run has at most one.
+  struct Outage {
+    const Host* host = nullptr;
+    Time begin;
+    bool of_memory = false;
+  };
+
+  const Options& options;
+  Fabric fabric;
+  Network network;
+  Outage outage;
+  std::deque<Host> hosts;
+  std::deque<Device> devices;
+  std::deque<Flow> flows;
+  std::vector<Flow*> offers;
+  std::deque<Node> nodes;
+};
+
+}  // namespace sim

@@ -1,0 +1,302 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <deque>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "model/kernel.hpp"
+#include "model/options.hpp"
+
+// An hns NIC and its driver, in place of libibverbs: verbs.cpp has the calls, wire.cpp moves the
+// data and device.cpp has the faults. Objects last until the end of the run, so that late events
+// can refer to them, and so that a use after destroy is noticed.
+namespace sim {
+
+struct Context;
+struct Life;
+struct Qp;
+
+struct Object {
+  virtual ~Object() = default;
+
+  Context* home = nullptr;
+  bool destroyed = false;  // As far as the process knows.
+  int users = 0;           // Objects that must be destroyed first.
+};
+
+template <class Event>
+struct EventFile : File {
+  bool readable() const override { return !events.empty() || broken; }
+  void push(const Event& event) {
+    events.push_back(event);
+    notify();
+  }
+
+  std::vector<Event> events;
+  bool broken = false;
+};
+
+struct AsyncEvent {
+  ibv_async_event event;
+  const Object* about;
+};
+
+struct Context : ibv_context, Object {
+  bool disassociated() const;
+
+  Life* life = nullptr;
+  Process* process = nullptr;
+  std::shared_ptr<EventFile<AsyncEvent>> async;
+  int late_doorbells = 0;
+};
+
+struct Pd : ibv_pd, Object {};
+
+struct Mr : ibv_mr, Object {
+  unsigned access = 0;
+};
+
+struct Cq;
+
+struct CompletionChannel : ibv_comp_channel, Object {
+  std::shared_ptr<EventFile<Cq*>> file;
+};
+
+struct Completion {
+  ibv_wc entry;
+  Qp* qp;
+  uint64_t frees;  // Send slots, from the first ever.
+};
+
+struct Cq : ibv_cq, Object {
+  void push(const Completion& completion);
+  void fail();
+
+  std::deque<Completion> ring;
+  bool armed = false;
+  bool broken = false;
+  int unacknowledged = 0;
+};
+
+struct Receive {
+  uint64_t id;
+  ibv_sge segment;
+};
+
+struct Receives {
+  std::deque<Receive> posted;
+  size_t depth = 0;
+  bool broken = false;
+};
+
+struct Srq : ibv_srq, Object {
+  Receives receives;
+};
+
+struct Request {
+  uint64_t id;
+  ibv_wr_opcode opcode;
+  unsigned flags;
+  uint32_t psn;
+  uint32_t length;
+  uint64_t address;
+  uint32_t rkey;
+  size_t count;
+  std::array<ibv_sge, 4> segments;
+  std::array<std::byte, 32> inlined;
+};
+
+// A whole request, on the wire.
+struct Packet {
+  ibv_wr_opcode opcode;
+  uint32_t psn;
+  uint32_t length;
+  uint64_t address;
+  uint32_t rkey;
+  std::vector<std::byte> data;
+};
+
+struct Qp : ibv_qp, Object {
+  Device& device() const;
+  // Whether the NIC still works on it, whatever the process has been told.
+  bool live() const;
+  Receives& receives() { return srq ? static_cast<Srq*>(srq)->receives : own_receives; }
+
+  // In wire.cpp.
+  void ring_doorbell();
+  // Touches all that it still may: the worst that can happen just before it is stopped.
+  void last_gasp();
+  // The error state. Completions come only if the driver asks for them.
+  void halt(bool flush);
+
+  ibv_qp_cap cap{};
+  Device* far_device = nullptr;
+  uint32_t far_number = 0;
+  int gid_slot = 0;
+  uint32_t send_psn = 0;
+  uint32_t receive_psn = 0;
+  Duration ack_timeout{};
+  int retry_limit = 0;
+
+  std::deque<Request> sends;  // Not completed yet.
+  size_t rung = 0;            // Of those, how many the NIC knows of,
+  size_t taken = 0;           // and how many the far NIC has.
+  uint64_t posted = 0;
+  uint64_t freed = 0;
+  int retries = 0;
+  int rnr_waits = 0;
+  bool scheduled = false;
+  bool frozen = false;  // It sends and completes nothing more.
+
+  Receives own_receives;
+  std::optional<Receive> filling;
+
+  // While its device fails.
+  std::vector<Packet> limbo;  // Acknowledged, and not in memory yet.
+  bool cut = false;           // Nothing more lands.
+  bool mute = false;          // Nothing more completes.
+};
+
+// A device from one reset to the next.
+struct Life : ibv_device {
+  Device* nic = nullptr;
+  uint64_t page = 0;
+  bool page_changed = false;
+  bool dma = true;
+  bool removed = false;
+  std::vector<Context*> contexts;
+  // By number and by key. A number is reused as soon as it is free.
+  std::vector<Qp*> qps;
+  std::vector<Mr*> mrs;
+  std::vector<CompletionChannel*> channels;
+};
+
+// Hears of the NIC's accesses to a range of memory, before they happen.
+class Watcher {
+ public:
+  virtual void on_access(uint64_t address, size_t length, bool writes) = 0;
+  virtual void on_bad_key(uint64_t address) = 0;
+
+ protected:
+  ~Watcher() = default;
+};
+
+// What all devices share.
+class Fabric {
+ public:
+  enum class Call : uint8_t { kDoorbell, kPoll, kQuery, kCommand };
+
+  explicit Fabric(const Options& drawn) : options(drawn) {}
+
+  void watch(std::span<const std::byte> memory, Watcher& watcher);
+  Watcher* watcher_of(uint64_t address) const;
+
+  template <class T>
+  T& make() {
+    return static_cast<T&>(*objects_.emplace_back(std::make_unique<T>()));
+  }
+
+  const Options& options;
+  std::map<rebound::protocol::Ip, Device*> devices;  // By GID.
+  // Before and after each verb. A fault that it starts strikes exactly there.
+  std::function<void(Device&, Call)> on_call;
+
+ private:
+  std::map<uint64_t, std::pair<uint64_t, Watcher*>> watched_;  // By the end, with the start.
+  std::vector<std::unique_ptr<Object>> objects_;
+};
+
+class Device {
+ public:
+  static constexpr uint32_t kFirstQp = 8;
+  static constexpr int kGidSlots = 4;
+
+  enum class Stage : uint8_t {
+    kUp,
+    kSick,  // It looks healthy, but already acknowledges what it will lose.
+    kDown,  // Stages A to E of a reset.
+    kResetting,
+    kResetDone,
+    kRemoved,
+    kArriving,
+  };
+
+  struct Reset {
+    Duration length;
+    bool renames = false;
+    Stage lingers_in = Stage::kUp;  // For `linger` on top of its share.
+    Duration linger{};
+  };
+
+  Device(Fabric& on, Host& in, const rebound::protocol::Ip& address);
+
+  Life& life() { return lives_.back(); }
+  bool failing() const { return stage >= Stage::kSick && stage <= Stage::kResetDone; }
+  bool resetting() const { return failing() && stage != Stage::kSick; }
+  bool has_carrier() const { return now() >= port_down_until; }
+  bool port_active() const { return stage <= Stage::kSick && has_carrier(); }
+  bool has_gid_at(int slot) const { return slot == gid_slot && now() >= no_gid_until; }
+  bool hears(const Device& from) const;
+
+  // Faults. Those that return a bool do nothing if there is nothing to strike.
+  bool reset(const Reset& plan);
+  void flap_port(Duration length);
+  void move_gid(Duration absence);
+  bool break_qp(bool silently);
+  bool break_queue();
+  // What the kernel does for a process that has died.
+  void forget(const Process& process);
+
+  // Stops the NIC's work on it for good.
+  void remove(Qp& qp);
+
+  Fabric& fabric;
+  Host& host;
+  const rebound::protocol::Ip gid;
+  const uint64_t guid;
+  const std::string name;
+  Stage stage = Stage::kUp;
+  Time stage_ends;
+  int gid_slot = 1;
+  Time no_gid_until;
+  Time port_down_until;
+  const Device* deaf_to = nullptr;  // Null: to every other.
+  Time deaf_until;
+  Time busy_until;
+  int busy_error = 0;  // Zero: commands block instead.
+  int failing_posts = 0;
+  int failing_destroys = 0;  // Of connected QPs. They say so, and leave the QP at work.
+
+ private:
+  void begin_life();
+  void enter(Stage next);
+  void go_down();
+  void stop_dma();
+  void disassociate();
+  void tell_all(ibv_event_type type);
+  Qp* draw_qp();
+
+  std::deque<Life> lives_;
+  int index_;
+  Reset plan_{};
+};
+
+void raise_event(Context& context, const ibv_async_event& event, const Object* about);
+
+inline bool Context::disassociated() const {
+  return life->removed || process->dead;
+}
+
+inline Device& Qp::device() const {
+  return *home->life->nic;
+}
+
+inline bool Qp::live() const {
+  return home->life->dma && home->life->qps[qp_num] == this && state != IBV_QPS_ERR;
+}
+
+}  // namespace sim

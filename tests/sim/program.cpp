@@ -1,0 +1,279 @@
+#include "job.hpp"
+#include "recovery/supervisor.hpp"
+
+namespace sim {
+namespace {
+
+transport::DeviceInfo describe(const Device& nic, const Options& options) {
+  const rebound::protocol::PortAddress address{nic.gid, 0, rebound::protocol::Fabric::kRoceV2,
+                                               IBV_MTU_4096, 0};
+  const transport::Port port{
+      nic.name, nic.name, 1, address, 1e10, size_t{1} << 30, {.ack_timeout = options.ack_timeout}};
+  return {nic.name,
+          nic.guid,
+          transport::kMaxSegments,
+          static_cast<size_t>(options.read_segments),
+          {port}};
+}
+
+Program::Habit draw_habit() {
+  return static_cast<Program::Habit>(dice().below(3));
+}
+
+template <class T>
+T take_any(std::vector<T>& items) {
+  std::swap(dice().among(items), items.back());
+  T item = items.back();
+  items.pop_back();
+  return item;
+}
+
+}  // namespace
+
+Node::Node(Job& job, Host& host, const std::string& name, int interfaces)
+    : process(name, host), job_(job), info_(describe(*host.devices.front(), job.options)) {
+  for (int i = 0; i < interfaces; ++i) programs.push_back(std::make_unique<Program>(job, *this));
+  process.on_command = [this] { check_command(); };
+  background_ = &process.spawn(".bg", [this] { run(); });
+}
+
+void Node::run() {
+  {
+    recovery::Poller poller;
+    const transport::Signal alarm;
+    const recovery::Poller::Watch watch(poller, alarm.fd(), EPOLLIN, [&] { alarm.clear(); });
+    recovery::Supervisor supervisor(info_, job_.options.timeout, poller, alarm);
+    poller_ = &poller;
+    alarm_ = &alarm;
+    supervisor_ = &supervisor;
+    for (size_t i = 0; i < programs.size(); ++i) programs[i]->start(i == 0 ? "" : ".2");
+
+    for (bool unused = false;;) {
+      if (!unused && std::ranges::all_of(programs, &Program::done)) {
+        unused = true;
+        // Deregistering lets others add flows.
+        for (size_t id = 0; id != job_.flows.size(); ++id) job_.flows[id].release(process);
+      }
+      for (const auto& errand : std::exchange(errands_, {})) errand(supervisor);
+      const Time next = process.dead ? now() + 1ms : supervisor.step(poller.now());
+      if (unused && (process.dead || supervisor.idle())) break;
+      process.dead ? scheduler().nap() : poller.wait(next);
+    }
+  }
+  SIM_TRACE("exits");
+  SIM_REQUIRE(process.verbs_objects == 0 && process.descriptors == 0 && process.mappings == 0,
+              "%s leaves %d verbs objects, %d descriptors and %d mappings behind",
+              process.name.c_str(), process.verbs_objects, process.descriptors, process.mappings);
+  exited_ = true;
+}
+
+void Node::check_command() const {
+  for (const auto& program : programs) {
+    SIM_REQUIRE(!program->holds_lock(scheduler().running() == background_),
+                "a verb that can block is called under an interface's lock");
+  }
+}
+
+transport::Device& Node::device() const {
+  return supervisor_->device();
+}
+
+// Now and then the pin is a larger one from the cache, whose other part is unmapped later.
+Registration Node::add_region(std::byte* address, size_t length) {
+  const size_t extra = dice().one_in(16) ? 8 : 0;
+  Registration added{
+      std::make_unique<transport::Pin>(device().pins(), address, length + extra, true)};
+  added.region = &device().regions().add(*added.pin, address, length, {true, true});
+  device().regions().ensure(*added.region);
+  const auto end = reinterpret_cast<uintptr_t>(address) + length;
+  if (extra != 0) process.holes.push_back({end, end + extra});
+  return added;
+}
+
+void Node::ask(std::function<void(recovery::Supervisor&)> errand) {
+  errands_.push_back(std::move(errand));
+  alarm_->raise();
+}
+
+recovery::Connector& Node::open_interface() {
+  auto connector =
+      std::make_shared<std::unique_ptr<recovery::Connector>>(std::make_unique<recovery::Connector>(
+          device(), info_.ports.front(),
+          recovery::Connector::Options{{}, job_.options.timeout, true}, job_.network.open(*poller_),
+          *poller_, supervisor_->outage()));
+  ask([connector](recovery::Supervisor& supervisor) { supervisor.add(std::move(*connector)); });
+  return **connector;
+}
+
+void Node::break_links(const std::vector<uint64_t>& generations) {
+  auto waiter = std::make_shared<int>();
+  const std::weak_ptr<int> unfenced = waiter;
+  ask([this, generations, waiter = std::move(waiter)](recovery::Supervisor& supervisor) {
+    supervisor.break_links(generations, waiter, poller_->now());
+  });
+  while (!unfenced.expired() && !process.dead) process.spin(kNever);
+}
+
+void Node::kill() {
+  process.kill();
+  for (Device* nic : process.host.devices) nic->forget(process);
+}
+
+Program::Guard::Guard(Program& program) : program_(program) {
+  program.core().lock().lock();
+  program.locked_ = true;
+}
+
+Program::Guard::~Guard() {
+  program_.locked_ = false;
+  program_.core().lock().unlock();
+}
+
+bool Program::holds_lock(bool background) const {
+  if (!background) return locked_ && scheduler().running() == thread_;
+  if (locked_ || !core_) return false;
+  return !std::unique_lock(core_->lock(), std::try_to_lock).owns_lock();
+}
+
+void Program::start(const std::string& name) {
+  habit_ = draw_habit();
+  thread_ = &node.process.spawn(name, [this] { run(); });
+}
+
+void Program::give_work(uint32_t actions) {
+  if (std::exchange(actions_, actions_ + actions) == 0 && thread_) scheduler().wake(*thread_, 1us);
+}
+
+void Program::wake_up() {
+  if (habit_ != Habit::kComputes) return;
+  habit_ = dice().pick({Habit::kPolls, Habit::kSleeps});
+  if (thread_) scheduler().wake(*thread_, 1us);
+}
+
+void Program::end(Ending ending) {
+  if (left()) return;
+  ending_ = ending;
+  left_at = now();
+  if (thread_) scheduler().wake(*thread_, dice().spread(1us, 1ms));
+}
+
+void Program::run() {
+  connector_ = &node.open_interface();
+  core_ = &connector_->interface();
+  address = connector_->address();
+  Time next = now();
+  offer();
+  while (!left()) {
+    if (actions_ == 0 || now() < next) {
+      rest(actions_ == 0 ? kNever : next);
+      continue;
+    }
+    act();
+    --actions_;
+    next = now() + dice().spread(200ns, job_.options.pace);
+  }
+  if (!node.process.dead) leave();
+  core_ = nullptr;
+  done_ = true;
+  node.ask([](recovery::Supervisor&) {});
+}
+
+void Program::offer() {
+  Flow& flow = job_.flows.emplace_back(job_, *this);
+  flow.offer();
+  regions_.push_back(&flow);
+  job_.offers.push_back(&flow);
+}
+
+// An interface seldom talks to itself.
+void Program::connect() {
+  Flow* flow = job_.offers.empty() ? nullptr : take_any(job_.offers);
+  if (flow && (&flow->target != this || dice().one_in(12))) {
+    flow->open(*this);
+    return endpoints_.push_back(flow);
+  }
+  if (flow) job_.offers.push_back(flow);
+  if (job_.offers.size() < 3) offer();
+}
+
+void Program::act() {
+  const Options& options = job_.options;
+  if (dice().one_in(16)) habit_ = draw_habit();
+  if (habit_ == Habit::kComputes && dice().one_in(6)) progress();
+  if (dice().one_in(16)) return offer();
+  if (!regions_.empty() && dice().one_in(options.misuse_odds))
+    return take_any(regions_)->withdraw();
+  if (endpoints_.empty() || dice().one_in(10)) connect();
+  if (endpoints_.empty()) return;
+
+  Flow& flow = *dice().among(endpoints_);
+  if (flow.failed() || dice().one_in(options.cancel_odds)) {
+    std::erase(endpoints_, &flow);
+    flow.close();
+  } else if (dice().one_in(20)) {
+    flow.check_peer();
+  } else {
+    flow.start_burst();
+  }
+}
+
+// It may return early.
+void Program::rest(Time until) {
+  const uint32_t actions = actions_;
+  if (habit_ == Habit::kComputes) return scheduler().wait(until);
+  if (progress()) return;
+  if (habit_ == Habit::kSleeps) {
+    const Guard lock(*this);
+    if (!core_->arm()) return;
+  }
+  if (left() || actions != actions_) return;
+  if (habit_ == Habit::kPolls) return node.process.spin(until);
+  Kernel::await_readable(core_->event_fd(), until);
+}
+
+bool Program::progress() {
+  const Guard lock(*this);
+  if (!core_->progress() || node.process.dead) return false;
+  const bool news = core_->take_news();
+  while (transport::Buffer* frame = core_->take_message()) {
+    deliver(*frame);
+    core_->buffers().give(*frame);
+  }
+  while (transport::Sender* sender = core_->take_failing())
+    static_cast<Flow*>(sender)->on_failure();
+  while (transport::Transfer* transfer = core_->take_finished()) Flow::on_finished(*transfer);
+  for (Flow* flow : regions_) flow->ledger.look();
+  if (news) {
+    for (Flow* flow : endpoints_) flow->on_news();
+  }
+  core_->settle();
+  return true;
+}
+
+void Program::deliver(const transport::Buffer& frame) {
+  const bool sound = for_each_record(frame.kind, frame.bytes(), [this](auto, auto message) {
+    const uint32_t id = Ledger::id_in(message);
+    SIM_REQUIRE(id < job_.flows.size() && &job_.flows[id].target == this,
+                "a message arrives that was not sent here");
+    job_.flows[id].ledger.deliver(message);
+    return true;
+  });
+  SIM_REQUIRE(sound, "a frame of messages arrives damaged");
+}
+
+void Program::leave() {
+  SIM_TRACE("%s", ending_ == Ending::kExit ? "calls exit()" : "closes its interface");
+  for (Flow* flow : endpoints_) {
+    if (!node.process.dead) ending_ == Ending::kExit ? flow->leave_open() : flow->close();
+  }
+  const std::shared_future<void> lingered = connector_->close();
+  while (lingered.wait_for(0s) != std::future_status::ready) {
+    if (node.process.dead) return;
+    node.process.spin(kNever);
+  }
+  SIM_TRACE("has lingered");
+  said_goodbye = !node.process.dead;
+  ending_ == Ending::kExit ? node.kill() : connector_->disown();
+}
+
+}  // namespace sim

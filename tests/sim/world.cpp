@@ -1,0 +1,371 @@
+// Draws a run, starts its faults and takes it through its phases.
+#include "world.hpp"
+
+#include "job.hpp"
+
+namespace sim {
+namespace {
+
+using Call = Fabric::Call;
+using Page = Options::Page;
+
+// After the last fault. It has room for retries to run out, and for a call to be made afresh.
+constexpr Duration kPatience = 2500ms;
+
+constexpr std::array kTroubleNames{
+    "reset",           "reset-all",    "rename",    "port-flap",  "gid-change",
+    "qp-fatal",        "cq-error",     "blackhole", "verbs-busy", "post-fails",
+    "no-descriptors",  "control-down", "swallow",   "stop",       "kill",
+    "close",           "exit",         "gone",      "stuck",      "cut-off",
+    "no-locked-memory"};
+
+void draw_kernel(Options& options) {
+  Random& random = dice();
+  options.page = random.pick(
+      {Page::kNone, Page::kNone, Page::kNone, Page::kProposal, Page::kOpenEuler, Page::kFreed});
+  options.revokes_early =
+      options.page == Page::kNone ? random.one_in(2) : options.page != Page::kFreed;
+  options.fatal_early = random.one_in(4);
+  options.lies_early = random.one_in(3);
+  options.port_events = random.one_in(4);
+  options.own_flushes = random.one_in(2);
+  options.queue_depth = random.pick({4, 8, 16, 128});
+  options.shared_depth = random.pick({0, 0, 20, 20, 32, 64, 64, random.one_in(4) ? 512 : 64});
+  options.completions = options.shared_depth == 20 ? 32 : 4096;
+  options.read_segments = random.pick({1, 2, 4});
+}
+
+void draw_troubles(Options& options) {
+  Random& random = dice();
+  for (uint32_t count = random.below(6); count != 0; --count) {
+    const auto other = static_cast<Trouble>(random.below(static_cast<int>(Trouble::kSwallow)));
+    const auto ending = random.pick({Trouble::kKill, Trouble::kClose, Trouble::kExit});
+    options.troubles.push_back(random.one_in(3)    ? Trouble::kReset
+                               : random.one_in(10) ? ending
+                                                   : other);
+  }
+  // Two of these together could outlast the time-out.
+  if (!options.troubles.empty() && random.one_in(12)) {
+    random.among(options.troubles) =
+        random.pick({Trouble::kSwallow, Trouble::kStop, Trouble::kGone, Trouble::kStuck,
+                     Trouble::kCutOff, Trouble::kNoLockedMemory});
+  }
+  options.longest_outage = random.one_in(30) ? 3s : random.one_in(3) ? 60ms : 8ms;
+}
+
+Options draw_options() {
+  Random& random = dice();
+  const auto odds = [&](uint32_t often) { return random.pick({0U, 0U, often, 8 * often}); };
+  Options options;
+  draw_kernel(options);
+  options.latency = random.spread(1us, 200us);
+  options.stall_odds = odds(10);
+  options.ack_loss_odds = odds(5);
+  options.cut_odds = odds(6);
+  options.echo_odds = random.one_in(8) ? 10 : 0;
+  options.straggler_odds = odds(6);
+  options.ack_timeout = random.pick<uint8_t>({6, 8, 10, 14});
+  options.preemption_odds = odds(6);
+  options.control_over_nic = random.one_in(2);
+  options.call_loss_odds = odds(5);
+  options.call_delay_odds = odds(3);
+  options.hosts = random.pick({2, 2, 2, 3, 4});
+  options.processes = options.hosts + static_cast<int>(random.one_in(4));
+  options.pace = random.spread(10us, 4ms);
+  options.floods = random.one_in(20);
+  options.misuse_odds = random.one_in(5) ? 12 : 0;
+  options.cancel_odds = random.one_in(3) ? 10 : 0;
+  draw_troubles(options);
+  return options;
+}
+
+class World {
+ public:
+  World(uint64_t seed, Scheduler::Tracer tracer) : scheduler_(seed, std::move(tracer)) {}
+
+  std::string run() {
+    scheduler_.run(scheduler_.spawn("", nullptr, [this] { direct(); }));
+    return scheduler_.violation();
+  }
+
+ private:
+  void direct();
+  void start_node(Host& host, int interfaces);
+  template <class Visit>
+  void for_each_program(Visit visit);
+  void give_work(uint32_t most);
+  void settle();
+  void await(const std::function<std::string()>& missing);
+  std::string unsettled();
+
+  void suffer(Trouble trouble);
+  void strike(Trouble trouble, Device& device);
+  Duration strike_device(Trouble trouble, Device& device, Duration length);
+  Duration strike_process(Trouble trouble, Host& host, Duration length);
+  Duration strike_for_long(Trouble trouble, Device& device);
+
+  Scheduler scheduler_;
+  Kernel kernel_;
+  const Options options_ = draw_options();
+  Job job_{options_};
+  Time calm_at_ = now();
+  Duration patience_ = kPatience;
+};
+
+void World::start_node(Host& host, int interfaces) {
+  const std::string name = host.name + ".p" + std::to_string(job_.nodes.size());
+  job_.nodes.emplace_back(job_, host, name, interfaces);
+}
+
+template <class Visit>
+void World::for_each_program(Visit visit) {
+  for (Node& node : job_.nodes) {
+    for (const auto& program : node.programs) visit(*program);
+  }
+}
+
+void World::give_work(uint32_t most) {
+  for_each_program([&](Program& program) { program.give_work(dice().below(most + 1)); });
+}
+
+void World::direct() {
+  for (int i = 0; i < options_.hosts; ++i) {
+    const rebound::protocol::Ip address{0,
+                                        0,
+                                        0,
+                                        0,
+                                        0,
+                                        0,
+                                        0,
+                                        0,
+                                        0,
+                                        0,
+                                        0xff,
+                                        0xff,
+                                        10,
+                                        0,
+                                        static_cast<uint8_t>(i >> 8),
+                                        static_cast<uint8_t>(i)};
+    Host& host = job_.hosts.emplace_back(Host{"h" + std::to_string(i), address});
+    job_.devices.emplace_back(job_.fabric, host, address);
+  }
+  for (int i = 0; i < options_.processes; ++i) {
+    start_node(job_.hosts[i % options_.hosts], dice().one_in(10) ? 2 : 1);
+  }
+  SIM_TRACE("%d hosts, %d processes; page %d%s%s%s; queues of %d, SRQ of %d%s", options_.hosts,
+            options_.processes, static_cast<int>(options_.page),
+            options_.revokes_early ? ", probe" : "",
+            options_.fatal_early ? ", early DEVICE_FATAL" : "",
+            options_.lies_early ? ", early false success" : "", options_.queue_depth,
+            options_.shared_depth, options_.control_over_nic ? "; calls go over the NIC" : "");
+  give_work(8);
+  for (const Trouble trouble : options_.troubles) suffer(trouble);
+  // A long outage has work to fail all through it.
+  if (job_.outage.host) {
+    scheduler_.sleep(dice().spread(1s, options_.timeout));
+    give_work(2);
+  }
+  scheduler_.sleep(std::max(calm_at_, now()) - now());
+  job_.network.lossy = false;
+  SIM_TRACE("calm begins");
+  settle();
+
+  if (job_.outage.host || dice().one_in(8)) {
+    give_work(4);
+    settle();
+  }
+  SIM_TRACE("the job ends");
+  for_each_program([](Program& program) { program.end(Program::Ending::kClose); });
+  await([this]() -> std::string {
+    const auto node = std::ranges::find(job_.nodes, false, &Node::exited);
+    return node == job_.nodes.end() ? "" : node->process.name + " does not finish closing";
+  });
+  for (Flow& flow : job_.flows) flow.check(false);
+}
+
+// First with the programs that compute left to it, and only then with all awake.
+void World::settle() {
+  for (int round = 0; round < 2; ++round) {
+    await([this] { return unsettled(); });
+    for (Flow& flow : job_.flows) flow.check(true);
+    for_each_program([](Program& program) { program.wake_up(); });
+  }
+}
+
+std::string World::unsettled() {
+  std::string what;
+  for_each_program([&](const Program& program) {
+    if (program.working() || (program.left() && !program.done())) {
+      what = program.node.process.name + " is in a call";
+    }
+  });
+  for (auto flow = job_.flows.begin(); what.empty() && flow != job_.flows.end(); ++flow) {
+    if (const char* awaited = flow->awaits()) {
+      what = "endpoint " + std::to_string(flow->ledger.id()) + " waits for " + awaited;
+    }
+  }
+  return what;
+}
+
+void World::await(const std::function<std::string()>& missing) {
+  const Time start = now();
+  for (std::string what; !(what = missing()).empty();) {
+    SIM_REQUIRE(now() - start <= patience_, "hang: %s", what.c_str());
+    scheduler_.sleep(std::max<Duration>(1ms, (now() - start) / 2));
+  }
+}
+
+// Returns once it has struck: at a random time, or exactly at some verb.
+void World::suffer(Trouble trouble) {
+  if (calm_at_ > now() && dice().one_in(3))
+    scheduler_.sleep(std::min<Duration>(calm_at_ - now(), 3s));
+  give_work(4);
+  const Call trigger =
+      dice().pick({Call::kDoorbell, Call::kDoorbell, Call::kPoll, Call::kQuery, Call::kCommand});
+  uint32_t countdown = dice().below(trigger == Call::kQuery ? 8 : 40);
+  bool struck = false;
+  Fiber& director = *scheduler_.running();
+  job_.fabric.on_call = [&](Device& device, Call call) {
+    if (struck || call != trigger || countdown-- != 0) return;
+    struck = true;
+    strike(trouble, dice().one_in(2) ? device : dice().among(job_.devices));
+    scheduler_.wake(director, 0s);
+  };
+  scheduler_.wait(dice().one_in(5) ? now() + dice().spread(10us, 20ms)
+                                   : std::max(calm_at_, now()) + 50ms);
+  job_.fabric.on_call = nullptr;
+  if (!struck) strike(trouble, dice().among(job_.devices));
+  give_work(2);
+}
+
+void World::strike(Trouble trouble, Device& device) {
+  SIM_TRACE("FAULT %s on %s", kTroubleNames[static_cast<size_t>(trouble)],
+            device.host.name.c_str());
+  Duration length = dice().spread(options_.longest_outage / 32, options_.longest_outage);
+  if (trouble >= Trouble::kGone) {
+    length = strike_for_long(trouble, device);
+  } else if (trouble >= Trouble::kStop || trouble == Trouble::kNoDescriptors) {
+    length = strike_process(trouble, device.host, length);
+  } else {
+    length = strike_device(trouble, device, length);
+  }
+  calm_at_ = std::max(calm_at_, now() + length);
+}
+
+// These return how long it may last.
+Duration World::strike_device(Trouble trouble, Device& device, Duration length) {
+  switch (trouble) {
+    case Trouble::kResetAll:
+      for (Device& each : job_.devices) each.reset({length});
+      return 3 * length;
+    case Trouble::kPortFlap:
+      device.flap_port(length);
+      break;
+    case Trouble::kGidChange:
+      device.move_gid(length);
+      break;
+    case Trouble::kQpFatal:
+      if (device.break_qp(false) && dice().one_in(4)) device.failing_destroys = 2;
+      return 0s;
+    case Trouble::kCqError:
+      device.break_queue();
+      return 0s;
+    case Trouble::kBlackhole:
+      if (now() < device.deaf_until) return 0s;
+      device.deaf_to = &dice().among(job_.devices);
+      device.deaf_until = now() + length;
+      break;
+    case Trouble::kVerbsBusy:
+      device.busy_until = std::max(device.busy_until, now() + length);
+      device.busy_error = dice().pick({0, EBUSY, ENOMEM, ETIMEDOUT});
+      dice().one_in(3) ? device.break_queue() : device.break_qp(false);
+      break;
+    case Trouble::kPostFails:
+      device.failing_posts = 1 + static_cast<int>(dice().below(4));
+      return 0s;
+    case Trouble::kControlDown:
+      device.host.control_down_until = std::max(device.host.control_down_until, now() + 4 * length);
+      return 4 * length;
+    case Trouble::kSwallow:
+      if (device.break_qp(true)) patience_ += options_.timeout / 2;
+      return 0s;
+    default:
+      device.reset({length, trouble == Trouble::kRename});
+      return 3 * length;
+  }
+  return length;
+}
+
+Duration World::strike_process(Trouble trouble, Host& host, Duration length) {
+  std::vector<Node*> nodes;
+  for (Node& node : job_.nodes) {
+    if (&node.process.host == &host && !node.process.dead && !node.exited()) nodes.push_back(&node);
+  }
+  if (nodes.empty()) return 0s;
+  Node& node = *dice().among(nodes);
+  if (trouble == Trouble::kNoDescriptors) {
+    node.process.no_descriptors_until = now() + length;
+    host.devices.front()->break_qp(false);
+    return length;
+  }
+  if (trouble == Trouble::kStop) {
+    length = dice().one_in(2) ? 60s : dice().spread(10ms, 30s);
+    node.process.stop_until(now() + length);
+    return length;
+  }
+  if (trouble == Trouble::kKill) {
+    node.kill();
+  } else {
+    const bool exits = trouble == Trouble::kExit && node.programs.size() == 1;
+    dice().among(node.programs)->end(exits ? Program::Ending::kExit : Program::Ending::kClose);
+  }
+  scheduler_.after(length / 2, [this, &host] {
+    start_node(host, 1);
+    job_.nodes.back().programs.front()->give_work(4);
+  });
+  return length;
+}
+
+// Half of these end some time after the time-out, and the others never.
+Duration World::strike_for_long(Trouble trouble, Device& device) {
+  const bool ends = dice().one_in(2);
+  const Duration length = ends ? dice().spread(options_.timeout - 1s, 2 * options_.timeout) : 24h;
+  if (trouble == Trouble::kCutOff) {
+    device.deaf_to = nullptr;
+    device.deaf_until = device.host.control_down_until = now() + length;
+  } else if (trouble == Trouble::kNoLockedMemory) {
+    for (Node& node : job_.nodes) {
+      if (&node.process.host == &device.host) node.process.pin_limit = dice().below(3 << 20);
+    }
+    device.reset({4ms});
+  } else {
+    const auto stage =
+        trouble == Trouble::kGone ? Device::Stage::kRemoved : Device::Stage::kResetting;
+    if (!device.reset({4ms, false, stage, length})) return 0s;
+  }
+  job_.outage = {&device.host, now(), trouble == Trouble::kNoLockedMemory};
+  patience_ += 4 * options_.timeout;
+  return ends && trouble != Trouble::kNoLockedMemory ? length + 20ms : 20ms;
+}
+
+}  // namespace
+
+std::string simulate(uint64_t seed, Scheduler::Tracer tracer) {
+  // A process's first epoch draws a random number, which must not be taken from one of the runs.
+  [[maybe_unused]] static const bool first_epoch_made = [] {
+    try {
+      const transport::Signal alarm;
+      const transport::Epoch epoch(0, alarm);
+    } catch (const std::system_error&) {  // There is no device yet.
+    }
+    return true;
+  }();
+  auto world = std::make_unique<World>(seed, std::move(tracer));
+  std::string violation = world->run();
+  // Its threads stand in the middle of the product's code.
+  static auto& abandoned = *new std::vector<std::unique_ptr<World>>;
+  if (!violation.empty()) abandoned.push_back(std::move(world));
+  return violation;
+}
+
+}  // namespace sim

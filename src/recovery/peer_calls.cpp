@@ -55,11 +55,6 @@ Peer::Place Peer::place(const Greeting& greeting) const {
 Greeting Peer::answer(const Greeting& greeting, Time now) {
   if (!ended_) {
     count_time(now);
-    {
-      // An error completion says more than the peer's word, and is lost once the link stops.
-      const std::lock_guard lock(site_.interface.lock());
-      site_.interface.serve(false);
-    }
     read_channel(now);
     hear(greeting, now);
     step(now);

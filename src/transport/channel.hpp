@@ -74,8 +74,7 @@ class Channel : public protocol::Hook<Due>,
   bool receive(Buffer& buffer, size_t length);
   void on_delivered();
   void on_sent(uint64_t ticket);
-  void on_send_error(ibv_wc_status status, uint64_t ticket);
-  void on_error_event(const char* event);
+  void on_send_error(const Link& link, ibv_wc_status status, uint64_t ticket);
   void on_pins_served();
   void settle();
   // False once it no longer needs the timer.
@@ -114,7 +113,7 @@ class Channel : public protocol::Hook<Due>,
   static constexpr size_t kPackLimit = 2048;  // Longer bodies are worth a frame of their own.
   static constexpr size_t kFetchLimit = 256;  // Bounds the replies in the peer's log.
   static constexpr int kStrikes = 3;
-  static constexpr Duration kStarvedCheck = std::chrono::milliseconds(500);
+  static constexpr Duration kPeerCheck = std::chrono::milliseconds(500);
 
   // channel_send.cpp
   inline bool accepts(Sender& sender, protocol::Cargo cargo);
@@ -132,9 +131,11 @@ class Channel : public protocol::Hook<Due>,
   void reply(const protocol::Reply& reply);
 
   // channel_post.cpp
-  void pump();
+  // Only when `settling` may it fail a sender: never within that sender's own call.
+  void pump(bool settling = false);
   bool post_frame(Buffer& frame);
-  bool post_transfer(Transfer& transfer);
+  bool post_transfer(Transfer& transfer, bool settling);
+  bool fits_own_region(const Transfer& transfer) const;
   Pinning need(Pin& pin) { return pin.ready() ? Pinning::kDone : await(pin); }
   Pinning need(Region& region, const Regions::Access& regions);
   [[gnu::cold]] Pinning await(Pin& pin);
@@ -185,6 +186,7 @@ class Channel : public protocol::Hook<Due>,
   uint64_t receipted_ = 0;  // The ack that the peer has had a receipt for, on this link.
   uint64_t retired_at_tick_ = 0;
   Silence silence_;
+  Time prodded_at_;
   // Errors with no progress and no reset between them.
   int strikes_ = 0;
   std::array<uint64_t, 3> strike_scene_{};

@@ -20,7 +20,7 @@ bool blames_request(ibv_wc_status status) {
 
 void Channel::break_link(std::string cause) {
   if (!link_) return;
-  std::exchange(link_, nullptr)->carry(nullptr);
+  std::exchange(link_, nullptr)->stop();
   confirmed_ = false;
   key_needed_ = key_asked_ = key_owed_ = receipted_ = 0;
   grants_ = {};
@@ -36,8 +36,9 @@ void Channel::abandon(Fault fault, std::string cause) {
 }
 
 // A reset can draw any error, so a request is blamed only when it fails again on healthy devices.
-void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
-  const std::array<uint64_t, 3> scene{link_->end().epoch, link_->far_epoch(), log_.retired()};
+// The link may have stopped already: an event or a flushed receive often tells of the error first.
+void Channel::on_send_error(const Link& link, ibv_wc_status status, uint64_t ticket) {
+  const std::array<uint64_t, 3> scene{link.end().epoch, link.far_epoch(), log_.retired()};
   const std::string cause = std::string("a send failed: ") + ibv_wc_status_str(status);
   break_link(cause);
   if (!blames_request(status)) return;
@@ -54,13 +55,6 @@ void Channel::on_send_error(ibv_wc_status status, uint64_t ticket) {
   } else if (strikes_ >= kStrikes) {
     abandon(Fault::kBroken, cause);
   }
-}
-
-// An error completion says more than the event, and is lost once the link stops.
-void Channel::on_error_event(const char* event) {
-  interface_.poll_all();
-  break_link(event);
-  interface_.settle();
 }
 
 // These completions return slots and leave the operations in doubt. The program never sees them.
@@ -92,7 +86,7 @@ uint64_t Channel::resume(Link& link, const protocol::Counts& counts) {
   if (failure_.fault != Fault::kNone) return 0;
   wanted_ = true;
   link_ = &link;
-  link.carry(this);
+  link.carry(*this);
   return log_.rewind();
 }
 

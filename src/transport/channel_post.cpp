@@ -12,7 +12,7 @@ using protocol::Entry;
 using protocol::Header;
 using protocol::Kind;
 
-void Channel::pump() {
+void Channel::pump(bool settling) {
   if (!confirmed_) [[unlikely]] {
     if (!std::exchange(wanted_, true)) interface_.notice(*this);
     return;
@@ -21,7 +21,7 @@ void Channel::pump() {
     if ((bursting_ && entry == open_) || !link_->can_post()) break;
     const bool moved = entry->type == Entry::Type::kFrame
                            ? post_frame(static_cast<Buffer&>(*entry))
-                           : post_transfer(static_cast<Transfer&>(*entry));
+                           : post_transfer(static_cast<Transfer&>(*entry), settling);
     if (!confirmed_) return;
     if (!moved) break;
   }
@@ -106,11 +106,23 @@ bool Channel::await_memory(Transfer& transfer, Region* region) {
   return true;
 }
 
-bool Channel::post_transfer(Transfer& transfer) {
+bool Channel::fits_own_region(const Transfer& transfer) const {
+  const Regions::Access regions(interface_.device_.regions());
+  const Region* region = regions.find(transfer.key.region);
+  return region && region->covers(transfer.range.begin, transfer.range.end - transfer.range.begin);
+}
+
+bool Channel::post_transfer(Transfer& transfer, bool settling) {
   const size_t count = transfer.bounce ? 1 : transfer.count;
   if (count == 0) {  // A put that fits its tail.
     log_.advance();
     return true;
+  }
+  // A QP that refuses its own request only flushes it, so the NIC would never blame it.
+  if (link_->looped() && !fits_own_region(transfer)) [[unlikely]] {
+    interface_.due_.push_back_once(*this);
+    if (settling) fail_from(transfer, {Fault::kRefused, "a key does not cover the memory named"});
+    return settling;
   }
   const std::optional<uint32_t> rkey = resolve_key(transfer.key);
   if (!rkey) return false;
@@ -200,7 +212,7 @@ void Channel::on_sent(uint64_t ticket) {
 
 void Channel::settle() {
   if (bursting_) close_frame(false);
-  pump();
+  pump(true);
   ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
   if (Pin* lacking = own && own->wants_refill() ? interface_.refill(*own) : nullptr) {
     await(*lacking);
@@ -226,12 +238,16 @@ bool Channel::tick(Time now, Duration timeout) {
   }
   const bool starved = !log_.has_room(protocol::Cargo::kMessages);
   const Duration silent = silence_.measure(confirmed_ ? heads(starved) : Silence::Heads{}, now);
-  if (idle() && silent > kStarvedCheck) {
+  if (idle() && silent > kPeerCheck) {
     mark<"a sender without credits checks its peer">();
     send_nothing(0);  // No credits will come from a peer that has died.
   } else if (!idle() && silence_.expired(silent, timeout, now)) {
     mark<"silence breaks a link">();
     break_link("the peer has gone silent");
+  } else if (silent > kPeerCheck && now - prodded_at_ > kPeerCheck && link_->can_post()) {
+    mark<"a silent peer is prodded">();
+    prodded_at_ = now;
+    post_control(Kind::kAck, "", 0);  // It may have died after its NIC took the last frame.
   }
   retired_at_tick_ = log_.retired();
   const ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;

@@ -58,12 +58,13 @@ void Interface::on_received(const ibv_wc& completion) {
 
 void Interface::on_sent(const ibv_wc& completion) {
   const Link* link = queues_->find(completion.qp_num);
-  Channel* channel = link ? link->channel() : nullptr;
-  if (!channel) return mark<"a send completes on a stopped link">();
-  if (completion.status == IBV_WC_SUCCESS) {
-    channel->on_sent(completion.wr_id);
+  if (!link || !link->last_channel()) return;
+  if (completion.status != IBV_WC_SUCCESS) {
+    link->last_channel()->on_send_error(*link, completion.status, completion.wr_id);
+  } else if (link->channel()) {
+    link->channel()->on_sent(completion.wr_id);
   } else {
-    channel->on_send_error(completion.status, completion.wr_id);
+    mark<"a send completes on a stopped link">();
   }
 }
 

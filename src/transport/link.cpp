@@ -71,6 +71,7 @@ void Link::connect(const protocol::LinkEnd& far) {
                           IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
         "moving a QP to RTS");
   far_epoch_ = far.epoch;
+  looped_ = far.epoch == end_.epoch && far.qp == end_.qp && far.psn == end_.psn;
 }
 
 void Link::flush() {
@@ -92,7 +93,7 @@ void Link::drain() {
 
 void Link::on_error_event(const char* event) {
   const std::lock_guard lock(lock_);
-  if (channel_) channel_->on_error_event(event);
+  if (channel()) channel_->break_link(event);
 }
 
 }  // namespace rebound::transport

@@ -19,6 +19,8 @@ class Link final : public Breakable {
 
   const protocol::LinkEnd& end() const { return end_; }
   void connect(const protocol::LinkEnd& far);
+  // It is connected to itself.
+  bool looped() const { return looped_; }
   uint32_t far_epoch() const { return far_epoch_; }
 
   // Makes the hardware return the receive that it may be filling.
@@ -32,8 +34,11 @@ class Link final : public Breakable {
   ReceiveQueue* own_receives() { return own_receives_ ? &*own_receives_ : nullptr; }
 
   // The channel that it carries, from connect until it stops.
-  Channel* channel() const { return channel_; }
-  void carry(Channel* channel) { channel_ = channel; }
+  Channel* channel() const { return stopped_ ? nullptr : channel_; }
+  void carry(Channel& channel) { channel_ = &channel; }
+  void stop() { stopped_ = true; }
+  // Likewise, but also after it has stopped.
+  Channel* last_channel() const { return channel_; }
   void on_error_event(const char* event) override;
 
   bool fits_inline(size_t length) const { return length <= inline_bytes_; }
@@ -70,6 +75,7 @@ class Link final : public Breakable {
   Lock& lock_;
   Qp qp_;
   Channel* channel_ = nullptr;
+  bool stopped_ = false;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
   uint64_t last_signalled_ = 0;
@@ -77,6 +83,7 @@ class Link final : public Breakable {
   uint32_t depth_;
   uint32_t inline_bytes_;
   uint32_t far_epoch_ = 0;
+  bool looped_ = false;
   Route route_;
   protocol::LinkEnd end_{};
   std::optional<ReceiveQueue> own_receives_;

@@ -29,9 +29,11 @@ class Region {
   // The pin that it was added with, which the registration cache shares among regions.
   Pin& shared_pin() const { return *shared_pin_; }
 
+  bool covers(uint64_t address, size_t length) const {
+    return address >= address_ && length <= length_ && address - address_ <= length_ - length;
+  }
   bool allows(uint64_t address, size_t length, bool atomic) const {
-    return (atomic ? rights_.atomic : rights_.put) && address >= address_ && length <= length_ &&
-           address - address_ <= length_ - length;
+    return (atomic ? rights_.atomic : rights_.put) && covers(address, length);
   }
 
  private:

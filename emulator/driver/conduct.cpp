@@ -44,8 +44,9 @@ void note_reset_page(const File& file) {
 }
 
 void watch_late_doorbell(const Object& object) {
-  const auto& [pid, device, epoch, file, events] = object.owner;
-  if (mapped_pages[device] <= epoch || device_of(object).changed_pages <= epoch) return;
+  const uint32_t device = object.owner.device;
+  const uint32_t epoch = object.owner.epoch;
+  if (mapped_pages[device] <= epoch || !page_has_changed(object)) return;
   if (model().flavor.page.is_freed && stage_of(object) == Stage::kGone) return;
 
   thread_local struct {
@@ -54,7 +55,7 @@ void watch_late_doorbell(const Object& object) {
   } late[kMaxDevices];
   if (late[device].epoch != epoch) late[device] = {epoch, 0};
   if (++late[device].count != kDoorbellsInGoodFaith + 1) return;
-  offend(Offence::kDoorbell, pid,
+  offend(Offence::kDoorbell, own_pid(),
          "rang %u doorbells on one thread after the reset page of hns_%u had changed",
          late[device].count, device);
 }

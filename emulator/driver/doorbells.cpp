@@ -26,6 +26,8 @@ std::atomic<decltype(ibv_context_ops::post_recv)> provider_post_recv;
 std::atomic<decltype(ibv_context_ops::post_srq_recv)> provider_post_srq_recv;
 std::atomic<decltype(ibv_context_ops::req_notify_cq)> provider_notify;
 std::atomic<decltype(ibv_context_ops::poll_cq)> provider_poll;
+std::atomic<decltype(verbs_context::create_cq_ex)> provider_create_cq_ex;
+std::atomic<decltype(ibv_cq_ex::start_poll)> provider_start_poll;
 std::atomic<decltype(ibv_qp_ex::wr_complete)> provider_wr_complete;
 
 template <class Function>
@@ -148,12 +150,24 @@ int notify(ibv_cq* handle, int solicited_only) {
 
 int poll_cq(ibv_cq* handle, int most, ibv_wc* completions) {
   const Cq* cq = object_of<Cq>(*handle);
-  if (cq != nullptr && device_of(*cq).changed_pages > cq->owner.epoch) {
+  if (cq != nullptr && page_has_changed(*cq)) {
     return make_up_completions(*cq, most, completions);
   }
   const int count = provider_poll.load()(handle, most, completions);
   for (int i = 0; cq != nullptr && i < count; ++i) track_completion(*cq, completions[i]);
   return count;
+}
+
+int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
+  const Cq* cq = object_of<Cq>(*handle);
+  if (cq != nullptr && page_has_changed(*cq)) return refuse_extended_poll();
+  return provider_start_poll.load()(handle, attributes);
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
+  ibv_cq_ex* cq = provider_create_cq_ex.load()(context, attributes);
+  if (cq != nullptr) wrap(cq->start_poll, provider_start_poll, start_poll);
+  return cq;
 }
 
 }  // namespace
@@ -171,7 +185,10 @@ REPLACE(ibv_context*, ibv_open_device, (ibv_device * device)) {
   wrap(context->ops.post_recv, provider_post_recv, post_recv);
   wrap(context->ops.post_srq_recv, provider_post_srq_recv, post_srq_recv);
   wrap(context->ops.req_notify_cq, provider_notify, notify);
-  if (model().provider_flushes) wrap(context->ops.poll_cq, provider_poll, poll_cq);
+  if (model().provider_flushes) {
+    wrap(context->ops.poll_cq, provider_poll, poll_cq);
+    wrap(verbs_get_ctx(context)->create_cq_ex, provider_create_cq_ex, create_cq_ex);
+  }
   return context;
 }
 

@@ -1,5 +1,6 @@
 #include "driver/software_flush.hpp"
 
+#include <cerrno>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -144,6 +145,13 @@ int make_up_completions(const Cq& cq, int most, ibv_wc* completions) {
     }
   }
   return count;
+}
+
+int refuse_extended_poll() {
+  offend(Offence::kMemory, own_pid(),
+         "called ibv_start_poll in a reset: openEuler's provider then writes through a pointer "
+         "that may be null");
+  return ENOENT;
 }
 
 }  // namespace hns_emu

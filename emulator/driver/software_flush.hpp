@@ -22,5 +22,7 @@ void track_completion(const Cq& cq, const ibv_wc& completion);
 
 /// Takes the place of a poll. Real CQEs that were not polled in time stay where they are.
 int make_up_completions(const Cq& cq, int most, ibv_wc* completions);
+/// Takes the place of ibv_start_poll.
+int refuse_extended_poll();
 
 }  // namespace hns_emu

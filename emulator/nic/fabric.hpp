@@ -132,6 +132,10 @@ inline bool is_revoked(const Object& object) {
   return stage >= Stage::kDown && (stage == Stage::kGone || model().flavor.revokes_early);
 }
 
+inline bool page_has_changed(const Object& object) {
+  return device_of(object).changed_pages > object.owner.epoch;
+}
+
 /// Whether a command that is reported as a success in this stage has not reached the NIC.
 inline bool loses_commands(Stage stage) {
   return stage >= (model().flavor.skips_early ? Stage::kDown : Stage::kResetting) &&

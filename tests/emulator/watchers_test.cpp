@@ -182,13 +182,21 @@ TEST(Offend, OldContext) {
 }
 
 /// Needs openEuler's provider.
-TEST(Offend, OneCq) {
+TEST(Offend, Provider) {
   const Node node;
   ibv_qp_init_attr attributes{.send_cq = node.send_cq.get(),
                               .recv_cq = node.send_cq.get(),
                               .cap = {1, 1, 1, 1},
                               .qp_type = IBV_QPT_RC};
   EXPECT_TRUE(decltype(node.qp)(ibv_create_qp(node.domain.get(), &attributes)));
+
+  ibv_cq_init_attr_ex shape{.cqe = 1};
+  ibv_cq_ex* cq = ibv_create_cq_ex(node.context.get(), &shape);
+  const decltype(node.send_cq) owner(ibv_cq_ex_to_cq(cq));
+  ibv_poll_cq_attr none{};
+  EXPECT_EQ(ibv_start_poll(cq, &none), ENOENT);
+  pass_through("reset");
+  EXPECT_EQ(ibv_start_poll(cq, &none), ENOENT);
 }
 
 uint64_t status_number(const std::string& name) {
@@ -255,6 +263,21 @@ TEST(Usage, AChildKeepsAContextAlive) {
   kill(child, SIGKILL);
   waitpid(child, nullptr, 0);
   EXPECT_EQ(usage().contexts, 0U);
+}
+
+TEST(Usage, AChildKeepsItsDeadParentsQp) {
+  const uint32_t first = Node().qp->qp_num;
+  int gate[2];
+  ASSERT_EQ(pipe(gate), 0);
+  in_child([&] {
+    const Node node;
+    close(gate[1]);
+    char byte = 0;
+    _exit(fork() == 0 ? static_cast<int>(read(gate[0], &byte, 1)) : 0);
+  });
+  EXPECT_NE(Node().qp->qp_num, first);
+  for (const int end : gate) close(end);
+  EXPECT_TRUE(eventually([&] { return Node().qp->qp_num == first; }));
 }
 
 }  // namespace

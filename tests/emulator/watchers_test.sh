@@ -28,4 +28,5 @@ count 2 'posted key'
 offends QpNumber stale 'accepted by QP 8 of hns_0'
 offends Close leak 'objects alive: 1 PD, 0 MR'
 offends OldContext leak 'never closed a context from epoch 0'
-offends OneCq memory 'one CQ for both directions' --provider openeuler
+offends Provider memory 'one CQ for both directions' --provider openeuler
+count 1 ibv_start_poll

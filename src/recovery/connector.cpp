@@ -153,16 +153,14 @@ Time Connector::step_peers(Time now) {
   unsettled_.for_each([&](Peer& peer) {
     next = std::min(next, peer.step(now));
     if (peer.settled()) protocol::List<Peer>::remove(peer);
-    if (peer.ended()) retire(peer);
+    if (peer.ended()) retire(peer, now);
   });
   return next;
 }
 
 // While closing, a peer is kept for the final counts that it may be asked for again.
-void Connector::retire(Peer& peer) {
-  if (peer.may_call_again() && peer.far_generation() != 0) {
-    failed_[peer.token()] = peer.far_generation();
-  }
+void Connector::retire(Peer& peer, Time now) {
+  if (peer.far_generation() != 0) ended_.bury(peer.token(), peer.far_generation(), now);
   if (!site_.closing) peers_.erase(peer.token());
 }
 
@@ -171,13 +169,14 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
   const auto short_answer = [&](Greeting::Type type) {
     return Greeting{.type = type, .to_token = token, .from = address()};
   };
-  const auto failed = failed_.find(token);
-  if (failed != failed_.end() && greeting.from_generation <= failed->second) {
-    mark<"a failed channel is refused">();
+  const auto found = peers_.find(token);
+  const bool kept_for_counts = found != peers_.end() && found->second->ended();
+  if (!kept_for_counts && ended_.holds(token, greeting.from_generation)) {
+    mark<"a channel that has ended is refused">();
     return short_answer(Greeting::Type::kFailed);
   }
 
-  if (const auto found = peers_.find(token); found != peers_.end()) {
+  if (found != peers_.end()) {
     Peer& peer = *found->second;
     const Peer::Place place = peer.place(greeting);
     if (place == Peer::Place::kOlder) return short_answer(Greeting::Type::kFailed);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "recovery/attendant.hpp"
+#include "recovery/graveyard.hpp"
 #include "recovery/peer.hpp"
 #include "recovery/poller.hpp"
 
@@ -56,7 +57,7 @@ class Connector {
   void take_notices(Time now);
   Time step_peers(Time now);
   Peer& adopt(std::shared_ptr<transport::Channel> channel, Time now);
-  void retire(Peer& peer);
+  void retire(Peer& peer, Time now);
   protocol::Greeting answer(const protocol::Greeting& greeting, Time now);
 
   transport::Interface interface_;
@@ -76,7 +77,7 @@ class Connector {
 
   std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By token.
   protocol::List<Peer> unsettled_;
-  std::unordered_map<uint64_t, uint64_t> failed_;  // Each token's last failed generation.
+  Graveyard ended_;
 
   std::atomic<bool> close_requested_ = false;
   std::atomic<bool> disowned_ = false;

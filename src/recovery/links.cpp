@@ -22,7 +22,7 @@ void Links::stop() {
 
 void Links::destroy() {
   kept_.clear();
-  if (queues_) queues_->stop_receiving();
+  if (queues_ && !survivor_) queues_->stop_receiving();
 }
 
 void Links::release() {

@@ -55,8 +55,6 @@ class Peer : public protocol::Hook<Peer> {
   bool settled() const { return ended_ || (up_ && !ending_ && !site_.closing); }
   bool ended() const { return ended_; }
   bool ending() const { return ending_.has_value(); }
-  // Whether its process may still be there and call about this channel.
-  bool may_call_again() const { return ending_ && ending_->fault != transport::Fault::kPeerLeft; }
   uint64_t token() const { return channel_->far().token; }
   uint64_t generation() const { return channel_->generation(); }
   uint64_t far_generation() const { return far_generation_; }

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "recovery/device_recovery.hpp"
+#include "recovery/graveyard.hpp"
 #include "recovery/links.hpp"
 #include "transport/pacer.hpp"
 #include "transport/silence.hpp"
@@ -104,6 +105,19 @@ TEST(Silence, EachLinkInARowGetsTwiceAsLongUpToHalfTheTimeout) {
   for (const auto expected : {10s, 20s, 40s, 80s, 150s, 150s}) EXPECT_EQ(patience(), expected);
   now += 300s;
   EXPECT_EQ(patience(), 10s);
+}
+
+TEST(Graveyard, AnEndedChannelIsRememberedForAWhileAndItsSuccessorIsLetIn) {
+  Graveyard ended;
+  const Time start;
+  ended.bury(1, 5, start);
+  ended.bury(2, 5, start);
+  ended.bury(2, 6, start + Graveyard::kMemory);
+  EXPECT_TRUE(ended.holds(1, 5));
+  EXPECT_FALSE(ended.holds(1, 6));
+  ended.bury(3, 1, start + Graveyard::kMemory + 1s);
+  EXPECT_FALSE(ended.holds(1, 5));
+  EXPECT_TRUE(ended.holds(2, 6));
 }
 
 TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {

@@ -30,5 +30,5 @@ endfunction()
 add_stream_tests(stream ucx 50)
 add_stream_tests(stream.soak soak 200)
 add_stream_test(stream.trusting_the_ack_fails mutant mutant)
-add_stream_test(rig.stream rig rig 10)
-add_stream_test(rig.soak.stream_put soak rig 20 ENV UCX_RNDV_SCHEME=put_zcopy)
+add_stream_test(rig.soak.stream_put soak ../rig/in-guest "stream/rig 20"
+  ENV UCX_RNDV_SCHEME=put_zcopy)

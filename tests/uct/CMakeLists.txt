@@ -26,7 +26,3 @@ add_uct_test(resets.upstream ucx "" Resets.* --flavor upstream ${often})
 add_uct_test(long_outage ucx UCX_REBOUND_RECOVERY_TIMEOUT=700ms LongOutage.*
   --flavor openeuler --fault reset --every 100 --down 4000 --count 1)
 add_uct_test(soak.mix soak "MIX_SEEDS=40;MIX_RESETS=20" Resets.AMix* --flavor openeuler ${often})
-
-add_test(NAME rig.uct COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rig)
-set_tests_properties(rig.uct PROPERTIES TIMEOUT 600 PROCESSORS 2
-  ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR})

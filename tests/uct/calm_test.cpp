@@ -1,10 +1,8 @@
-// With a healthy NIC: misuse, and peers that stop, leave or die.
+// With a healthy NIC: misuse, and peers that leave or die.
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
-#include <sys/resource.h>
 
 #include <cstring>
-#include <list>
 #include <thread>
 
 #include "pair.hpp"
@@ -12,8 +10,6 @@
 
 namespace uct_test {
 namespace {
-
-using rebound::protocol::Greeting;
 
 struct Request : uct_pending_req_t {
   uct_ep_h ep;
@@ -58,24 +54,10 @@ class Calm : public Pair {
     check(uct_ep_pending_add(ep.get(), &starved, 0));
     near.progress();
   }
-  void signal_sleeper(int number) const {
-    if (sleeper) sleeper->signal(number);
-  }
 
   std::optional<Child> sleeper;
   Request starved{};
 };
-
-TEST_F(Calm, APutPastItsRegionStoresNothingAndNorDoesWhatFollows) {
-  Bytes memory(256);
-  const Memory remote(far, memory.data(), 100);
-  const Bytes ones(8, 1);
-  check(uct_ep_put_short(ep.get(), ones.data(), 8, remote.address(93), remote.key()));
-  try_send(ep.get(), {1});
-  uct_ep_put_short(ep.get(), ones.data(), 8, remote.address(0), remote.key());
-  expect_only_this_endpoint_to_fail();
-  EXPECT_EQ(memory, Bytes(256));
-}
 
 TEST_F(Calm, AFlushFailsForAPutThatWasRefusedWhileTheProgramSlept) {
   const Memory remote(far, 8);
@@ -83,19 +65,6 @@ TEST_F(Calm, AFlushFailsForAPutThatWasRefusedWhileTheProgramSlept) {
   std::this_thread::sleep_for(300ms);  // For the emptied frame to be acked.
   EXPECT_EQ(uct_iface_flush(near.iface(), 0, nullptr), UCS_INPROGRESS);
   EXPECT_EQ(flush(both, ep.get()), UCS_ERR_CONNECTION_RESET);
-}
-
-TEST_F(Calm, AnAtomicOnAFreedRegionStoresNothing) {
-  Memory remote(far, 8);
-  remote.deregister();
-  const Memory successor(far, remote.data(), 8);
-  uint64_t fetched = 0;
-  Completion completion;
-  uct_ep_atomic64_fetch(ep.get(), UCT_ATOMIC_OP_ADD, 1, &fetched, remote.address(), remote.key(),
-                        &completion);
-  expect_only_this_endpoint_to_fail();
-  EXPECT_EQ(completion.status, UCS_ERR_CONNECTION_RESET);
-  EXPECT_EQ(remote.bytes(), Bytes(8));
 }
 
 TEST_F(Calm, AGetThatTheNicAlwaysRefusesFailsAfterAFewLinks) {
@@ -179,13 +148,6 @@ TEST_F(Calm, APeerThatClosesWithNothingOwedIsNoFailureUntilItIsUsed) {
   EXPECT_EQ(near.failures[0].second, UCS_ERR_CONNECTION_RESET);
 }
 
-TEST_F(Calm, AKilledPeerFailsItsEndpointAndNoOther) {
-  ep = connect_to_sleeper();
-  sleeper.reset();
-  try_send(ep.get(), {1});
-  expect_only_this_endpoint_to_fail();
-}
-
 TEST_F(Calm, ASenderWithoutCreditsNoticesThatItsPeerWasKilled) {
   ep = connect_to_sleeper();
   starve();
@@ -215,75 +177,6 @@ TEST_F(Calm, ForkedSiblingsAreToldApart) {
   const Child second(greet);
   progress_until({&near}, [&] { return near.messages.size() == 2; });
   EXPECT_NE(near.messages[0], near.messages[1]);
-}
-
-// It is stopped for longer than UCX_REBOUND_RECOVERY_TIMEOUT, which is two seconds here.
-TEST_F(Calm, AStoppedPeerIsWaitedFor) {
-  ep = connect_to_sleeper();
-  send({&near}, ep.get(), {1});
-  ASSERT_EQ(flush({&near}, ep.get()), UCS_OK);
-  std::this_thread::sleep_for(100ms);
-  signal_sleeper(SIGSTOP);
-  const auto end = std::chrono::steady_clock::now() + 3s;
-  const int paused = outages().paused;
-  chatter_until({&near}, ep.get(), [&] {
-    return outages().paused > paused && std::chrono::steady_clock::now() > end;
-  });
-  signal_sleeper(SIGCONT);
-  EXPECT_EQ(flush({&near}, ep.get()), UCS_OK);
-  EXPECT_TRUE(near.failures.empty());
-}
-
-TEST_F(Calm, AFailureThatNoHandlerTakesEndsTheProcess) {
-  Child child([] {
-    const Address gone = Node().address();
-    const Node node({.handles_errors = false});
-    const Endpoint to_nobody = node.connect(gone);
-    chatter_until({&node}, to_nobody.get(), [] { return false; });
-  });
-  EXPECT_EQ(child.wait(), EXIT_FAILURE);
-}
-
-TEST_F(Calm, StrangersAtTheControlPortChangeNothing) {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-  const auto address =
-      rebound::protocol::load<rebound::protocol::InterfaceAddress>(far.address().iface.data());
-  const sockaddr_in listener{AF_INET, htons(address.port), {htonl(INADDR_LOOPBACK)}};
-  std::list<Owned<FILE*>> callers;
-  const auto call = [&](const void* data, size_t length) {
-    const int fd =
-        fileno(callers.emplace_back(fdopen(socket(AF_INET, SOCK_STREAM, 0), "r"), fclose).get());
-    EXPECT_EQ(connect(fd, reinterpret_cast<const sockaddr*>(&listener), sizeof listener), 0);
-    EXPECT_EQ(write(fd, data, length), static_cast<ssize_t>(length));
-    return fd;
-  };
-
-  Greeting reply{};
-  EXPECT_EQ(read(call("GET / HTTP/1.0\r\n\r\n", 18), &reply, sizeof reply), 0);
-  const Greeting guess{.type = Greeting::Type::kGoodbye, .to_token = address.token + 1};
-  EXPECT_EQ(read(call(&guess, sizeof guess), &reply, sizeof reply), ssize_t{sizeof reply});
-  EXPECT_EQ(reply.type, Greeting::Type::kStranger);
-  EXPECT_EQ(reply.from.token, 0U);
-
-  const auto before = count_entries("/proc/self/fd");
-  for (int i = 0; i < 1000; ++i) call(&guess, i % 2 * 10);
-  send(both, ep.get(), {1});
-  EXPECT_EQ(flush(both, ep.get()), UCS_OK);
-  EXPECT_LT(count_entries("/proc/self/fd"), before + 1000 + 160);
-}
-
-// Only a real kernel has the limit, and only for a user who is not root.
-TEST(LockedMemory, RegisteringPastTheLimitIsAnError) {
-  const Node node;
-  const rlimit limit{1 << 20, 1 << 20};
-  ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
-  ASSERT_EQ(seteuid(65534), 0);
-  EXPECT_NO_THROW(Memory(node, 1 << 16));
-  EXPECT_THROW(Memory(node, 1 << 21), std::runtime_error);
-  ASSERT_EQ(seteuid(0), 0);
 }
 
 // A listener whose queue is full drops new connections in silence, as a firewall does.

@@ -1,12 +1,9 @@
 // Under a NIC that resets again and again, and under one that stays away too long.
 #include <gtest/gtest.h>
-#include <poll.h>
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <climits>
 #include <cstring>
-#include <fstream>
 #include <thread>
 
 #include "mix.hpp"
@@ -105,22 +102,6 @@ TEST_F(Resets, WhatWasAcceptedArrivesWhileBothProgramsSleep) {
   progress_until({&near}, [&] { return put.done(); });
 }
 
-TEST_F(Resets, AProgramAsleepOnItsDescriptorIsWokenByTheNextMessage) {
-  pollfd event{.events = POLLIN};
-  check(uct_iface_event_fd_get(far.iface(), &event.fd));
-  for (uint8_t round = 0; round < 3; ++round) {
-    progress_until({&far},
-                   [&] { return uct_iface_event_arm(far.iface(), UCT_EVENT_RECV) == UCS_OK; });
-    const int goal = outages().resumed + 2;
-    chatter_until({&near}, ep.get(), [&] { return outages().resumed >= goal; });
-    EXPECT_EQ(poll(&event, 1, 0), 0);
-    send({&near}, ep.get(), {round});
-    ASSERT_EQ(poll(&event, 1, 60'000), 1);
-    far.progress();
-    EXPECT_EQ(far.messages.size(), round + 1U);
-  }
-}
-
 TEST_F(Resets, KeptMessagesOutliveRebuilds) {
   std::vector<uint8_t*> kept;
   far.on_message = [&](uint8_t* data, size_t, unsigned flags) {
@@ -163,44 +144,6 @@ TEST_F(Resets, NoNicTouchesABufferAfterCancelOrDestroy) {
     ASSERT_EQ(std::memchr(local.data(), 1, 8 * kLength), nullptr);
   }
   EXPECT_TRUE(near.failures.empty());
-}
-
-TEST_F(Resets, DescriptorsThreadsAndMemoryStayFlat) {
-  const Memory remote(far, 1 << 16);
-  const Memory local(near, 1 << 16);
-  // The least over a few resets, since each holds more for a moment.
-  const auto usage_over = [&](int resets) {
-    std::array<long, 3> least{LONG_MAX, LONG_MAX, LONG_MAX};
-    for (int i = 0; i < resets; ++i) {
-      await_resets(1);
-      EXPECT_EQ(get(local.iov(0, 1 << 16), remote), UCS_OK);
-      long pages = 0;
-      std::ifstream("/proc/self/statm") >> pages;
-      least = {std::min(least[0], count_entries("/proc/self/fd")),
-               std::min(least[1], count_entries("/proc/self/task")), std::min(least[2], pages)};
-    }
-    return least;
-  };
-  usage_over(3);
-  const auto before = usage_over(8);
-  usage_over(30);
-  const auto after = usage_over(8);
-  EXPECT_LE(after[0], before[0] + 10);
-  EXPECT_LE(after[1], before[1] + 2);
-  EXPECT_LE(after[2], before[2] + 1024);  // One reset's lost receives would be twice this.
-}
-
-TEST_F(Resets, TheLastMessageBeforeExitArrives) {
-  Child child([address = far.address()] {
-    const Node node;
-    const Endpoint to_parent = node.connect(address);
-    chatter_until({&node}, to_parent.get(), [] { return outages().ongoing(); });
-    send({&node}, to_parent.get(), {42});
-    std::exit(0);
-  });
-  EXPECT_EQ(child.wait(), 0);
-  progress_until({&far}, [&] { return !far.messages.empty(); });
-  EXPECT_EQ(far.messages, std::vector<Bytes>{{42}});
 }
 
 // The outage lasts several times UCX_REBOUND_RECOVERY_TIMEOUT.

@@ -1,0 +1,172 @@
+#include "job.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "emulator/probe.hpp"
+
+namespace fault_test {
+namespace {
+
+std::optional<Child> rig_fault;
+
+}  // namespace
+
+std::vector<std::string>& devices() {
+  static std::vector<std::string> names;
+  return names;
+}
+
+const std::string& device_of(int rank) {
+  return devices()[rank % devices().size()];
+}
+
+void strike(const std::string& kind, const std::string& device, uint32_t down_ms) {
+  if (hns_emu::present()) return hns_emu::strike(kind, device, down_ms);
+  await_calm();
+  rig_fault.emplace([&] {
+    execlp("rxe-fault", "rxe-fault", kind.c_str(), device.c_str(), std::to_string(down_ms).c_str(),
+           nullptr);
+  });
+}
+
+void await_calm() {
+  hns_emu::await_calm();
+  const int status = rig_fault ? rig_fault->wait() : 0;
+  rig_fault.reset();
+  require(status == 0, "rxe-fault failed; rows run under hns-emu or in the rig");
+}
+
+void hold_in_reset(const std::string& device) {
+  strike("reset", device, hns_emu::present() ? 3'600'000 : 2000);
+}
+
+void release() {
+  hns_emu::hurry();
+  await_calm();
+}
+
+Job::Job(int size) : shared_(map_shared(sizeof(Lanes))) {
+  new (shared_.get()) Lanes;
+  for (int rank = 0; rank < size; ++rank) {
+    processes_.emplace_back(rank, size, lanes(), device_of(rank));
+  }
+}
+
+std::vector<int> Job::ranks() const {
+  std::vector<int> left;
+  for (size_t rank = 0; rank < processes_.size(); ++rank) {
+    if (processes_[rank].present()) left.push_back(static_cast<int>(rank));
+  }
+  return left;
+}
+
+void Job::open(bool handles_errors) {
+  ask_all([=](Rank& rank) { rank.open(handles_errors); });
+}
+
+void Job::connect() {
+  ask_all([](Rank& rank) { rank.connect(); });
+}
+
+void Job::flow() {
+  ask_all([](Rank& rank) { rank.flowing = true; });
+  await_traffic();
+}
+
+void Job::start() {
+  open();
+  connect();
+  flow();
+}
+
+void Job::await(const std::string& what, const std::function<bool()>& done) {
+  for (const auto deadline = Clock::now() + 2min; !done(); std::this_thread::sleep_for(2ms)) {
+    for (const int rank : ranks()) require(!processes_[rank].has_ended(), "a rank has ended");
+    require(Clock::now() < deadline, "it hangs, waiting for " + what);
+  }
+}
+
+void Job::await_traffic() {
+  for (const int from : ranks()) {
+    for (const int to : ranks()) {
+      if (from == to) continue;
+      const Lane& lane = lanes()[from][to];
+      await("traffic from rank " + std::to_string(from) + " to rank " + std::to_string(to),
+            [&, accepted = lane.accepted.load(), completed = lane.completed.load()] {
+              return lane.received > accepted + 1 && lane.completed > completed;
+            });
+    }
+  }
+}
+
+Status Job::status(int rank) {
+  return processes_[rank].ask([](Rank& self) {
+    // In this order, so that they are equal only if it was running at some moment.
+    const int resumed = outages().resumed;
+    return Status{outages().paused, resumed, outages().replayed, self.node().failures.size(),
+                  verb_counts()};
+  });
+}
+
+Status Job::total() {
+  Status sum{};
+  for (const int rank : ranks()) {
+    const Status one = status(rank);
+    sum.resumed = std::max(sum.resumed, one.resumed);
+    sum.replayed += one.replayed;
+  }
+  return sum;
+}
+
+void Job::survive(const std::string& kind, uint32_t down_ms, int count) {
+  const Status before = total();
+  for (int round = 0; round < 20 * count; ++round) {
+    strike(kind, device_of(round), down_ms);
+    await_calm();
+    await_traffic();
+    const Status now = total();
+    if (now.resumed >= before.resumed + count && now.replayed > before.replayed) return;
+  }
+  require(false, kind + " hardly ever interrupts the traffic");
+}
+
+void Job::settle() {
+  ask_all([](Rank& rank) { rank.finish(); });
+}
+
+void Job::end() {
+  await_calm();
+  settle();
+  for (const int rank : ranks()) require(status(rank).failures == 0, "an endpoint has failed");
+  for (const int rank : ranks()) processes_[rank].close();
+}
+
+void Job::foresee_failure() {
+  ask_all([last = ranks().back()](Rank& rank) {
+    for (auto& [far, mix] : rank.mixes) {
+      if (far == last || rank.index == last) mix.tolerate_failure();
+    }
+  });
+}
+
+ucs_status_t Job::await_failure(int rank, int far) {
+  return processes_[rank].ask([=](Rank& self) {
+    Mix& mix = self.mixes.at(far);
+    auto& failures = self.node().failures;
+    const auto its = [&](const auto& failure) { return failure.first == mix.endpoint(); };
+    sleep_until({&self.node()}, [&] { return std::ranges::any_of(failures, its) && mix.idle(); });
+    const ucs_status_t status = std::ranges::find_if(failures, its)->second;
+    require(
+        try_send(mix.endpoint(), {}) == status && flush({&self.node()}, mix.endpoint()) == status,
+        "a failed endpoint does not give its error");
+    require(mix.failure() == status || (mix.failure() == UCS_OK && !self.flowing),
+            "operations did not fail as their endpoint did");
+    mix.verify();
+    require(std::erase_if(failures, its) == 1, "the error handler was called again");
+    self.mixes.erase(far);
+    return status;
+  });
+}
+
+}  // namespace fault_test

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "job.hpp"
+#include "protocol/address.hpp"
+
+namespace fault_test {
+
+// A fault and its right outcome. It throws if the outcome is another.
+struct Row {
+  std::string name;
+  int count;  // Of rounds, unless the row says otherwise. The command line can change it.
+  std::function<void(int count)> run;
+};
+using Rows = std::vector<Row>;
+
+Rows nic_rows();
+Rows peer_rows();
+Rows control_rows();
+Rows program_rows();
+Rows soak_rows();
+
+// Sets UCX_REBOUND_`name` for the jobs that follow.
+inline void set(const std::string& name, const std::string& value) {
+  setenv(("UCX_REBOUND_" + name).c_str(), value.c_str(), 1);
+}
+
+// For rows that wait for the recovery time-out to pass.
+constexpr auto kTimeout = 2s;
+inline void shorten_timeout() {
+  set("RECOVERY_TIMEOUT", std::to_string(kTimeout.count()) + 's');
+}
+
+// Requires that the rank has logged one failed endpoint, and that the line has these words.
+void require_one_error(const Process& process, const std::vector<std::string>& words);
+
+// Where the rank takes handshakes.
+rebound::protocol::InterfaceAddress control_address(Job& job, int rank);
+
+// What a process holds.
+struct Usage {
+  long descriptors;
+  long threads;
+  long verbs_objects;
+  long pinned_kib;
+  long heap_kib;
+  long mapped_kib;  // Private and writable. Zero under a sanitizer, which maps more as it goes.
+};
+Usage own_usage();
+
+}  // namespace fault_test

@@ -1,0 +1,154 @@
+// Faults without end, after which a process must hold no more than it did early on.
+#include <malloc.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "emulator/probe.hpp"
+#include "rows.hpp"
+
+extern "C" [[gnu::weak, gnu::visibility("default")]] size_t sanitizer_heap() __asm__(
+    "__sanitizer_get_current_allocated_bytes");
+
+namespace fault_test {
+namespace {
+
+constexpr int kCheckpoints = 10;
+
+struct Figure {
+  const char* name;
+  long Usage::*value;
+  long slack;
+};
+
+// A buffer pool grows by chunks, to a bound that traffic may reach only late, and pins each chunk
+// on its first use after a reset. So the two ranks may differ by this many from one time to
+// another.
+constexpr long kChunks = 6;
+constexpr long kChunkKib = 2048;
+constexpr long kChunkHeapKib = 40;
+
+constexpr std::array kFigures{Figure{"descriptors", &Usage::descriptors, 0},
+                              Figure{"threads", &Usage::threads, 0},
+                              Figure{"objects", &Usage::verbs_objects, kChunks},
+                              Figure{"pinned KiB", &Usage::pinned_kib, (kChunks * kChunkKib)},
+                              Figure{"heap KiB", &Usage::heap_kib, (kChunks * kChunkHeapKib)},
+                              Figure{"mapped KiB", &Usage::mapped_kib, (kChunks * kChunkKib)}};
+
+long status_field(const std::string& name) {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != name;) {
+  }
+  long value = 0;
+  require(static_cast<bool>(status >> value), "the kernel gives no " + name);
+  return value;
+}
+
+// Checks every byte so far, and prints what the ranks hold together. That is the median of a few
+// samples, since a fault or a handshake may be under way during one.
+Usage checkpoint(Job& job, int faults) {
+  std::array<Usage, 5> samples{};
+  for (Usage& sum : samples) {
+    job.settle();
+    for (const int rank : job.ranks()) {
+      const Usage one = job[rank].ask([](Rank&) { return own_usage(); });
+      for (const Figure& figure : kFigures) sum.*figure.value += one.*figure.value;
+    }
+    job.flow();
+  }
+  Usage median{};
+  std::printf("%12d", faults);
+  for (const Figure& figure : kFigures) {
+    std::ranges::sort(samples, {}, figure.value);
+    median.*figure.value = samples[samples.size() / 2].*figure.value;
+    std::printf(" %12ld", median.*figure.value);
+  }
+  std::printf("\n");
+  std::fflush(stdout);
+  return median;
+}
+
+// `reach` returns once there have been so many faults.
+void soak(int count, const std::function<void(Job&, int faults)>& reach) {
+  Job job;
+  job.start();
+  std::printf("%12s", "faults");
+  for (const Figure& figure : kFigures) std::printf(" %12s", figure.name);
+  std::printf("\n");
+
+  const int checkpoints = std::clamp(count / 20, 2, kCheckpoints);
+  std::vector<Usage> usage;
+  for (int i = 1; i <= checkpoints; ++i) {
+    reach(job, count * i / checkpoints);
+    usage.push_back(checkpoint(job, count * i / checkpoints));
+  }
+  for (const Figure& figure : kFigures) {
+    require(usage.back().*figure.value <= usage.front().*figure.value + figure.slack,
+            std::string("this is not flat: ") + figure.name);
+  }
+
+  for (const int rank : job.ranks()) {
+    const Status status = job.status(rank);
+    const Lane& lane = job.lanes()[rank][1 - rank];
+    std::printf("rank %d: %d recoveries, %ld operations replayed, %lu messages, %lu transfers\n",
+                rank, status.resumed, status.replayed, lane.accepted.load(), lane.completed.load());
+  }
+  job.end();
+}
+
+// Each reset finds traffic flowing, and is followed by more.
+void resets_in_a_row(int count) {
+  int resets = 0;
+  soak(count, [&](Job& job, int goal) {
+    for (; resets < goal; ++resets) job.survive("reset", 10, 1);
+  });
+}
+
+// hns-emu draws all faults but the last, and does not wait for recovery between them. Its log is in
+// the current folder.
+void mixed_faults(int count, uint32_t last_ms) {
+  std::ifstream log("faults.json");
+  require(log.is_open(), "there is no faults.json");
+  int faults = 0;
+  const auto count_faults = [&] {
+    log.clear();
+    for (char byte = 0; log.get(byte);) faults += byte == '\n';
+    return faults;
+  };
+  soak(count, [&](Job& job, int goal) {
+    while (faults < std::min(goal, count - 1)) {
+      job.await("a fault", [&, seen = faults] { return count_faults() > seen; });
+      job.await_traffic();
+    }
+    if (goal < count) return;
+    strike("reset", device_of(0), last_ms);
+    await_calm();
+    job.await_traffic();
+  });
+}
+
+}  // namespace
+
+Usage own_usage() {
+  const hns_emu::Usage verbs = hns_emu::usage();
+  const struct mallinfo2 heap = mallinfo2();
+  const bool sanitized = sanitizer_heap != nullptr;
+  return {count_entries("/proc/self/fd"),
+          status_field("Threads:"),
+          static_cast<long>(verbs.contexts + verbs.channels + verbs.domains + verbs.regions +
+                            verbs.cqs + verbs.srqs + verbs.qps),
+          status_field("VmPin:"),
+          static_cast<long>((sanitized ? sanitizer_heap() : heap.uordblks + heap.hblkhd) / 1024),
+          sanitized
+              ? 0
+              : status_field("VmData:") - static_cast<long>((heap.arena + heap.hblkhd) / 1024)};
+}
+
+Rows soak_rows() {
+  return {{"resets-in-a-row", 60, resets_in_a_row},
+          {"mixed-faults", 100, [](int count) { mixed_faults(count, 100); }},
+          {"mixed-faults-and-longest-reset", 100, [](int count) { mixed_faults(count, 210'000); }}};
+}
+
+}  // namespace fault_test

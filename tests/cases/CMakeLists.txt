@@ -1,5 +1,5 @@
 set(case_files closing.cpp recovering.cpp traffic.cpp)
-add_executable(cases objects.cpp scene.cpp tap.cpp ${case_files})
+add_executable(cases libc.cpp objects.cpp scene.cpp tap.cpp ${case_files})
 target_link_libraries(cases PRIVATE uct_harness PkgConfig::VERBS Threads::Threads)
 # The module must find the program's definitions before the libraries'.
 set_target_properties(cases PROPERTIES

@@ -17,6 +17,11 @@ using Context = Owned<ibv_context*>;
 constexpr size_t kReceiptLength =
     sizeof(rebound::protocol::Header) + sizeof(rebound::protocol::Receipt);
 
+// Too long to be taken for a receipt.
+Bytes hello() {
+  return Bytes(kReceiptLength, 1);
+}
+
 // Null while the device refuses to open.
 Context open_device(std::string_view name) {
   const Owned<ibv_device**> list(ibv_get_device_list(nullptr), ibv_free_device_list);
@@ -166,6 +171,7 @@ void exit_in_outage(const Line& parent, Exit how) {
   send({&*node}, ep.get(), {2});
   check(flush({&*node}, ep.get()));
   await({&*node}, "the peer is known to have its ack", [&] { return receipt.load(); });
+  node->progress();  // It waits for a thread that is still acting on the receipt.
 
   const Tap no_route("connect", "", how.unreachable ? ENETUNREACH : kPass);
   const Tap no_device("ibv_open_device", kNear, ENOENT);
@@ -194,7 +200,7 @@ CASE(exit_while_the_device_is_away) {
   for (Process& program : programs) {
     program.say(far.address());
     const Endpoint ep = far.connect(program.hear<Address>());
-    send({&far}, ep.get(), {1});
+    send({&far}, ep.get(), hello());
     require(program.hear<bool>() && program.ready(), "the program exits while its device is away");
     require(program.wait() == 0, "the program exits cleanly");
     hns_emu::hurry();
@@ -230,12 +236,7 @@ class Waiter {
   std::thread thread_;
 };
 
-CASE(every_destroy_fails) {
-  const std::array refusals{
-      Tap("ibv_destroy_qp", kNear, EIO),  Tap("ibv_destroy_srq", kNear, EIO),
-      Tap("ibv_destroy_cq", kNear, EIO),  Tap("ibv_destroy_comp_channel", kNear, EIO),
-      Tap("ibv_dereg_mr", kNear, EIO),    Tap("ibv_dealloc_pd", kNear, EIO),
-      Tap("ibv_close_device", kNear, EIO)};
+void tear_down_beside_a_waiter() {
   const Node caller(kOnFar);
   const Waiter waiter;
   const Endpoint to_waiter = caller.connect(waiter.address());
@@ -247,8 +248,6 @@ CASE(every_destroy_fails) {
     scene.strand();
     reset(kNear);
     scene.batch.finish(scene.both);
-    for (const Tap& refusal : refusals)
-      require(refusal.struck() != 0, "each kind of destroy fails");
 
     // The program's own teardown then meets a second reset.
     scene.strand();
@@ -260,6 +259,22 @@ CASE(every_destroy_fails) {
   require(waiter.waits(), "the thread has waited throughout");
   send({&caller}, to_waiter.get(), {1});
   check(flush({&caller}, to_waiter.get()));
+}
+
+CASE(every_destroy_fails) {
+  const std::array refusals{
+      Tap("ibv_destroy_qp", kNear, EIO),  Tap("ibv_destroy_srq", kNear, EIO),
+      Tap("ibv_destroy_cq", kNear, EIO),  Tap("ibv_destroy_comp_channel", kNear, EIO),
+      Tap("ibv_dereg_mr", kNear, EIO),    Tap("ibv_dealloc_pd", kNear, EIO),
+      Tap("ibv_close_device", kNear, EIO)};
+  tear_down_beside_a_waiter();
+  // The last interface closed on a working device. There a QP that survives its destroy could still
+  // run, so the background thread keeps its buffers until the time-out or, as here, the next reset.
+  reset(kNear);
+  await({}, "the last teardown finishes", [] { return census(kNear) == Census{}; });
+  for (const Tap& refusal : refusals) {
+    require(refusal.struck() >= 3, "each kind of destroy fails in each reset");
+  }
 }
 
 struct Introduction {
@@ -277,7 +292,8 @@ void serve(const Line& parent) {
   while (parent.hear<bool>()) {
     while (node.progress() != 0) {
     }
-    parent.say(node.messages == std::vector<Bytes>{{1}} && memory.bytes() == Bytes(Batch::kLength));
+    parent.say(node.messages == std::vector<Bytes>{hello()} &&
+               memory.bytes() == Bytes(Batch::kLength));
   }
 }
 
@@ -311,7 +327,7 @@ CASE(newcomer_has_the_dead_peers_address) {
   const auto greet = [&](const Introduction& peer) {
     const int before = receipts;
     Endpoint ep = near.connect(peer.address);
-    send({&near}, ep.get(), {1});
+    send({&near}, ep.get(), hello());
     await({&near}, "the link falls quiet", [&] { return receipts > before; });
     check(flush({&near}, ep.get()));
     return ep;

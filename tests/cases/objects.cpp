@@ -280,20 +280,27 @@ INTERPOSE(int, ibv_close_device, (ibv_context * context)) {
   return verdict > 0 ? errno = verdict : result;
 }
 
-#define CREATE(type, name, kind, context, parameters, arguments)         \
-  INTERPOSE(type*, name, parameters) {                                   \
-    return create<type>(on(context, #name), &Census::kind, context,      \
-                        [&] { return REAL(name, kVersion) arguments; }); \
-  }
+INTERPOSE(ibv_pd*, ibv_alloc_pd, (ibv_context * context)) {
+  return create<ibv_pd>(on(context, "ibv_alloc_pd"), &Census::domains, context,
+                        [&] { return REAL(ibv_alloc_pd, kVersion)(context); });
+}
 
-CREATE(ibv_pd, ibv_alloc_pd, domains, context, (ibv_context * context), (context))
-CREATE(ibv_cq, ibv_create_cq, cqs, context,
-       (ibv_context * context, int size, void* user, ibv_comp_channel* channel, int vector),
-       (context, size, user, channel, vector))
-CREATE(ibv_srq, ibv_create_srq, srqs, pd->context, (ibv_pd * pd, ibv_srq_init_attr* wanted),
-       (pd, wanted))
-CREATE(ibv_qp, ibv_create_qp, qps, pd->context, (ibv_pd * pd, ibv_qp_init_attr* wanted),
-       (pd, wanted))
+INTERPOSE(ibv_cq*, ibv_create_cq,
+          (ibv_context * context, int size, void* user, ibv_comp_channel* channel, int vector)) {
+  return create<ibv_cq>(on(context, "ibv_create_cq"), &Census::cqs, context, [&] {
+    return REAL(ibv_create_cq, kVersion)(context, size, user, channel, vector);
+  });
+}
+
+INTERPOSE(ibv_srq*, ibv_create_srq, (ibv_pd * pd, ibv_srq_init_attr* wanted)) {
+  return create<ibv_srq>(on(pd->context, "ibv_create_srq"), &Census::srqs, pd->context,
+                         [&] { return REAL(ibv_create_srq, kVersion)(pd, wanted); });
+}
+
+INTERPOSE(ibv_qp*, ibv_create_qp, (ibv_pd * pd, ibv_qp_init_attr* wanted)) {
+  return create<ibv_qp>(on(pd->context, "ibv_create_qp"), &Census::qps, pd->context,
+                        [&] { return REAL(ibv_create_qp, kVersion)(pd, wanted); });
+}
 
 INTERPOSE(ibv_comp_channel*, ibv_create_comp_channel, (ibv_context * context)) {
   return create<ibv_comp_channel>(on(context, "ibv_create_comp_channel"), &Census::channels,

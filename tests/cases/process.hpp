@@ -23,8 +23,7 @@ class Line {
   template <class Value>
   Value hear() const {
     Value value{};
-    require(ready() && read(fd_, &value, sizeof value) == sizeof value,
-            "the other process answers");
+    require(read(fd_, &value, sizeof value) == sizeof value, "the other process answers");
     return value;
   }
   // Waits until there is something to hear, or the other process has ended. False after 20 s.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <optional>
 #include <thread>
 
 #include "scene.hpp"
@@ -28,9 +29,11 @@ class Sleeper {
   // From 1 up, a moment is just before that verb within the arm call.
   enum Moment : int { kBeforeArm = -2, kAfterArm = -1, kAsleep = 0 };
 
-  // If it `lingers`, the program stands still at that moment for as long as recovery can go on.
-  Sleeper(const Node& node, int moment, bool lingers)
-      : node_(node), moment_(moment), lingers_(lingers) {}
+  // How far the reset gets while the program stands still at that moment.
+  enum class Until : uint8_t { kBegun, kNoticed, kOver };
+
+  Sleeper(const Node& node, int moment, Until until)
+      : node_(node), moment_(moment), until_(until) {}
 
   // Returns false if the moment never came.
   bool sleep_until(const std::function<bool()>& done) {
@@ -49,6 +52,7 @@ class Sleeper {
         reach(moment_);
       }
       reach(kAfterArm);
+      stays_away_.reset();
       polling_ = true;
       require(poll(&event, 1, 30'000) == 1,
               "the program wakes, at moment " + std::to_string(moment_));
@@ -75,25 +79,29 @@ class Sleeper {
       if (call.completion->opcode == IBV_WC_RECV) arrived_ = true;
       return kPass;
     });
+    if (until_ == Until::kNoticed) stays_away_.emplace("ibv_get_device_list", "", ENODEV);
     reset(kNear);
-    if (!lingers_) return;
+    if (until_ == Until::kBegun) return;
     hns_emu::await_calm();
     // Within the arm call the program holds recovery up. Elsewhere, all may be over before it
     // moves.
     if (moment > kAsleep) return;
+    if (stays_away_) return await({}, "the reset is noticed", [] { return outages().ongoing(); });
     await({}, "traffic resumes", [this] { return arrived_ && !outages().ongoing(); });
     usleep(2000);
   }
 
   const Node& node_;
   const int moment_;
-  const bool lingers_;
+  const Until until_;
+  std::optional<Tap> stays_away_;
   bool struck_ = false;
   std::atomic<bool> polling_ = false;
   std::atomic<bool> arrived_ = false;
 };
 
-bool sleep_through_reset(Scene& scene, Batch& inbound, int moment, bool lingers, bool sends) {
+bool sleep_through_reset(Scene& scene, Batch& inbound, int moment, Sleeper::Until until,
+                         bool sends) {
   const Tap no_cq_event(kCqEvent, kNear, [old = qps(kNear).back().serial](const Call& call) {
     return call.serial < old ? kWithhold : kPass;
   });
@@ -102,7 +110,7 @@ bool sleep_through_reset(Scene& scene, Batch& inbound, int moment, bool lingers,
   const size_t messages = scene.near.messages.size();
   Batch& batch = sends ? scene.batch : inbound;
   batch.start();
-  const bool came = Sleeper(scene.near, moment, lingers).sleep_until([&] {
+  const bool came = Sleeper(scene.near, moment, until).sleep_until([&] {
     return sends ? batch.completed() : scene.near.messages.size() > messages;
   });
   batch.finish(scene.both);
@@ -116,9 +124,10 @@ CASE(sleeper_wakes) {
   Scene scene;
   Batch inbound(scene.far, scene.near);
   for (const bool sends : {true, false}) {
-    for (const bool lingers : {true, false}) {
+    using enum Sleeper::Until;
+    for (const Sleeper::Until until : {kBegun, kNoticed, kOver}) {
       int moment = Sleeper::kBeforeArm;
-      while (sleep_through_reset(scene, inbound, moment, lingers, sends)) ++moment;
+      while (sleep_through_reset(scene, inbound, moment, until, sends)) ++moment;
       require(moment > 1, "resets strike within the arm call");
     }
   }

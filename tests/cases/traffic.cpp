@@ -24,6 +24,7 @@ void break_link(const char* device) {
 struct Defect {
   ibv_wr_opcode opcode;
   ibv_wc_status status;
+  bool with_event = false;  // The requester is told by an event as well as by a completion.
 };
 
 // The emulated NICs find the defect themselves, so both ends see all that they would.
@@ -46,6 +47,7 @@ void draw_error(Defect defect) {
     if (call.request->sg_list->length > 3500) return kPass;
     ++attempts;
     spoil(*call.request, defect.status);
+    if (defect.with_event) inject(kNear, IBV_EVENT_QP_FATAL, call.qp);
     return kPass;
   });
   const Tap count_errors(kCompletion, kNear, [&](const Call& call) {
@@ -63,6 +65,8 @@ void draw_error(Defect defect) {
     return start(ep.get(), &iov, 1, remote.address(), remote.key(), &completion);
   });
   uct_ep_put_short(ep.get(), "flag", 4, remote.address(kOddLength), remote.key());
+  // The program computes at first, so the background thread is the one to find out.
+  await({}, "the request is tried again", [&] { return attempts >= 2; });
   await(scene.both, "the program gets the error", [&] {
     require(attempts <= 5 && links.seen() <= 5, "there is no storm of reconnects");
     return !scene.near.failures.empty() && (frame || completion.done());
@@ -75,9 +79,10 @@ void draw_error(Defect defect) {
 
   // A frame is the channel's own, so one that cannot be sent ends the channel, and a new one
   // starts.
-  if (frame) outages().resumed = outages().paused.load();
   Batch next(scene.near, scene.far);
-  (frame ? next : scene.batch).run(scene.both);
+  Batch& other = frame ? next : scene.batch;
+  other.start();
+  other.finish(scene.both);
   progress_for(scene.both, 20ms);
   require(attempts <= 5 && links.seen() <= 5, "the reconnects stop");
   require(remote.bytes() == Bytes(2 * kOddLength), "nothing after the request takes effect");
@@ -85,6 +90,7 @@ void draw_error(Defect defect) {
       scene.near.failures.size() == (frame ? 2 : 1) && scene.near.failures.back().first == ep.get(),
       "the endpoint fails once, and a transfer's fails alone");
   scene.near.failures.clear();
+  if (frame) outages().resumed = outages().paused.load();  // Its outage has no line for its end.
 }
 
 CASE(request_always_draws_an_error) {
@@ -92,6 +98,7 @@ CASE(request_always_draws_an_error) {
     draw_error({opcode, opcode == IBV_WR_SEND ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR});
     draw_error({opcode, IBV_WC_LOC_PROT_ERR});
     draw_error({opcode, IBV_WC_LOC_LEN_ERR});
+    draw_error({opcode, IBV_WC_LOC_LEN_ERR, true});
   }
 }
 
@@ -155,7 +162,7 @@ CASE(late_packet) {
       }
       return kWithhold;
     }
-    if (!call.request || arrived) return kPass;
+    if (!captured || !ghost || !call.request || arrived) return kPass;
     // Its data goes to the other half of the buffer, which shows whether it was taken.
     packet.sg_list = &segment;
     packet.wr.rdma.remote_addr += Batch::kLength / 2;

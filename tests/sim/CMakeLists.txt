@@ -1,7 +1,7 @@
 # The modelled NIC, kernel and control network. Its objects come before the product's libraries, so
 # they take the place of libibverbs, UCX's logger, random.cpp, limits.cpp and fork.cpp.
 add_library(sim_model OBJECT model/device.cpp model/kernel.cpp model/network.cpp
-  model/scheduler.cpp model/verbs.cpp model/wire.cpp)
+  model/queues.cpp model/scheduler.cpp model/verbs.cpp model/wire.cpp)
 target_include_directories(sim_model PUBLIC .)
 target_link_libraries(sim_model PUBLIC rebound_recovery)
 set(wrapped close epoll_create1 epoll_ctl epoll_wait eventfd eventfd_read eventfd_write fcntl
@@ -14,9 +14,10 @@ add_executable(simulator flow.cpp ledger.cpp main.cpp program.cpp world.cpp)
 target_link_libraries(simulator PRIVATE sim_model)
 set_target_properties(simulator PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_test(NAME sim.runs COMMAND simulator --seeds 1..10000 --marks)
+add_test(NAME sim.runs COMMAND simulator --seeds 1..12000 --marks)
 add_test(NAME sim.one_seed_one_run
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/repeatable $<TARGET_FILE:simulator>)
 # Two halves, side by side.
-add_soak_test(NAME sim.soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/halves $<TARGET_FILE:simulator> 1000000)
+add_soak_test(NAME sim.soak
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/halves $<TARGET_FILE:simulator> 1000000)
 set_tests_properties(sim.soak PROPERTIES TIMEOUT 7200 PROCESSORS 2)

@@ -50,7 +50,10 @@ void Flow::open(Program& program) {
   local_ = program.node.add_region(ledger.local(), Ledger::kSize - Ledger::kGuard);
   const Program::Guard lock(program);
   channel_ = program.core().channel_to(target.address);
+  // The interface and this endpoint alone know a new channel.
+  after_outage_ = channel_.use_count() == 2 && job_.outage.host && now() > job_.outage.end + 5s;
   channel_->attach(*this);
+  if (after_outage_) mark<"sim: a new channel begins after a time-out">();
   SIM_TRACE("opens endpoint %u to %s", ledger.id(), target.node.process.name.c_str());
 }
 
@@ -217,7 +220,7 @@ void Flow::on_news() {
 
 // Whether an outage that is no mere pause has met either end.
 bool Flow::troubled() const {
-  const Host* host = job_.outage.host;
+  const Host* host = after_outage_ ? nullptr : job_.outage.host;
   return host == &target.node.process.host || host == &initiator_->node.process.host;
 }
 

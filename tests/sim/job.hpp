@@ -95,6 +95,7 @@ class Flow : public transport::Sender {
   std::deque<Transfer> transfers_;
   size_t transfers_done_ = 0;  // All before this one.
   std::vector<Flush> flushes_;
+  bool after_outage_ = false;  // Its channel began well after the end.
   bool checked_ = false;
   bool failed_ = false;
   bool closed_ = false;
@@ -199,6 +200,7 @@ struct Job {
   struct Outage {
     const Host* host = nullptr;
     Time begin;
+    Time end;
     bool of_memory = false;
   };
 

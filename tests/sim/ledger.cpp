@@ -80,10 +80,14 @@ void Ledger::place(Operation& operation) {
   const bool atomic = operation.type == Type::kAtomic || operation.type == Type::kFetch;
   if (operation.forbidden) {
     forbidden_ = true;
+  } else if (operation.gets() && last_write_ && length <= last_write_->length && dice().one_in(3)) {
+    operation.reads_back = true;
+    operation.offset = last_write_->offset;
   } else if (length > kCrowded / 2 || dice().one_in(2)) {
     operation.has_slot = true;
     operation.offset = std::exchange(remote_used_, remote_used_ + aligned(length));
     slots_.push_back(&operation);
+    if (operation.type == Type::kZeroCopyPut) last_write_ = &operation;
     std::memset(model() + operation.offset, 0, aligned(length));
     if (operation.gets()) write_pattern(model() + operation.offset, length, operation.index);
     std::memcpy(remote() + operation.offset, model() + operation.offset, aligned(length));
@@ -104,7 +108,9 @@ void Ledger::place(Operation& operation) {
 void Ledger::execute(Operation& operation) {
   std::byte* at = model() + operation.offset;
   const uint32_t length = operation.length;
-  if (operation.gets()) {
+  if (operation.reads_back) {
+    std::memset(expected() + operation.local, kSpoilt, length);
+  } else if (operation.gets()) {
     std::memcpy(expected() + operation.local, at, length);
   } else if (operation.type == Type::kPut || operation.type == Type::kZeroCopyPut) {
     if (operation.type == Type::kZeroCopyPut) fill(operation, local() + operation.local);
@@ -251,6 +257,9 @@ void Ledger::on_remote_access(uint32_t offset, bool writes) {
   require_stores_before(owner->fence, *owner, "passes a fence");
   if (writes) {
     SIM_REQUIRE(!owner->seen, "a NIC writes %s again after the target has seen its end",
+                name(*owner).c_str());
+  } else if (owner->stores()) {
+    SIM_REQUIRE(owner->seen, "%s is read back while it may still be written again",
                 name(*owner).c_str());
   } else {
     SIM_REQUIRE(owner->completed || owner->index >= gets_closed_,

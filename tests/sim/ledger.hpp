@@ -30,7 +30,8 @@ struct Operation {
   uint32_t index = 0;
   uint32_t fence = 0;  // Operations below this index were fenced before it.
   bool has_slot = false;
-  uint32_t offset = 0;  // In the target's memory.
+  bool reads_back = false;  // A get from the slot of a zero-copy put.
+  uint32_t offset = 0;      // In the target's memory.
   uint32_t local = 0;
   rebound::protocol::Atomic atomic{};
   std::array<uint64_t, 2> operands{};
@@ -110,6 +111,7 @@ class Ledger final : public Watcher {
   std::vector<Operation*> buffers_;  // By local offset.
   std::vector<Operation*> stores_;   // Those with a slot, and forbidden ones.
   std::vector<Operation*> messages_;
+  const Operation* last_write_ = nullptr;
   size_t stores_seen_ = 0;
   size_t delivered_ = 0;
   uint32_t fence_ = 0;

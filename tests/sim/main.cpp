@@ -147,6 +147,7 @@ int main(int count, char** words) {
     if (violation.empty()) continue;
     if (!arguments->trace && !arguments->keep_going) explain(seed, violation);
     std::printf("seed %lu: %s\n", seed, violation.c_str());
+    std::fflush(stdout);
     ++failures;
     if (arguments->keep_going) continue;
     print_repeat(seed);

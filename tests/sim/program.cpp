@@ -106,8 +106,8 @@ recovery::Connector& Node::open_interface() {
 }
 
 void Node::break_links(const std::vector<uint64_t>& generations) {
-  auto waiter = std::make_shared<int>();
-  const std::weak_ptr<int> unfenced = waiter;
+  recovery::FenceWaiter waiter(this, [](Node* node) { node->process.nudge(); });
+  const std::weak_ptr<void> unfenced = waiter;
   ask([this, generations, waiter = std::move(waiter)](recovery::Supervisor& supervisor) {
     supervisor.break_links(generations, waiter, poller_->now());
   });

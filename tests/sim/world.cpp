@@ -171,7 +171,8 @@ void World::direct() {
   settle();
 
   if (job_.outage.host || dice().one_in(8)) {
-    give_work(4);
+    scheduler_.sleep(6s);
+    give_work(job_.outage.host ? 16 : 4);
     settle();
   }
   SIM_TRACE("the job ends");
@@ -290,6 +291,8 @@ Duration World::strike_device(Trouble trouble, Device& device, Duration length) 
       if (device.break_qp(true)) patience_ += options_.timeout / 2;
       return 0s;
     default:
+      // The first sign of it may be an error on one queue.
+      if (dice().one_in(3)) dice().one_in(4) ? device.break_queue() : device.break_qp(false);
       device.reset({length, trouble == Trouble::kRename});
       return 3 * length;
   }
@@ -328,14 +331,16 @@ Duration World::strike_process(Trouble trouble, Host& host, Duration length) {
 
 // Half of these end some time after the time-out, and the others never.
 Duration World::strike_for_long(Trouble trouble, Device& device) {
-  const bool ends = dice().one_in(2);
+  const bool ends = trouble != Trouble::kNoLockedMemory && dice().one_in(2);
   const Duration length = ends ? dice().spread(options_.timeout - 1s, 2 * options_.timeout) : 24h;
   if (trouble == Trouble::kCutOff) {
     device.deaf_to = nullptr;
     device.deaf_until = device.host.control_down_until = now() + length;
   } else if (trouble == Trouble::kNoLockedMemory) {
     for (Node& node : job_.nodes) {
-      if (&node.process.host == &device.host) node.process.pin_limit = dice().below(3 << 20);
+      // Room for some chunks of buffers, and for a region or two.
+      const size_t limit = (dice().below(3) << 21) + dice().below(1 << 17);
+      if (&node.process.host == &device.host) node.process.pin_limit = limit;
     }
     device.reset({4ms});
   } else {
@@ -343,9 +348,9 @@ Duration World::strike_for_long(Trouble trouble, Device& device) {
         trouble == Trouble::kGone ? Device::Stage::kRemoved : Device::Stage::kResetting;
     if (!device.reset({4ms, false, stage, length})) return 0s;
   }
-  job_.outage = {&device.host, now(), trouble == Trouble::kNoLockedMemory};
+  job_.outage = {&device.host, now(), now() + length, trouble == Trouble::kNoLockedMemory};
   patience_ += 4 * options_.timeout;
-  return ends && trouble != Trouble::kNoLockedMemory ? length + 20ms : 20ms;
+  return ends ? length + 20ms : 20ms;
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ class Network::Line final : public rebound::recovery::Control {
 
   std::unique_ptr<Call> call(const Ip& host, uint16_t, const Greeting& greeting) override {
     if (now() < process.no_descriptors_until) rebound::transport::throw_error(EMFILE, "socket");
+    network_.check_final(greeting);
     auto call = std::make_unique<OpenCall>();
     call->exchange = std::make_shared<Exchange>(
         Exchange{call.get(), process.host, *network_.hosts_.at(host), greeting});
@@ -104,6 +105,7 @@ class Network::Line final : public rebound::recovery::Control {
       SIM_TRACE("hears from %s: %s", exchange->from.name.c_str(),
                 describe(exchange->greeting).c_str());
       if (!process.dead) exchange->reply = answer_(exchange->greeting);
+      network_.check_final(exchange->reply);
       const bool passes = !process.dead && network_.passes(exchange->to, exchange->from);
       if (!passes) mark<"sim: a call is cut after delivery">();
       network_.report(exchange, passes ? State::kAnswered : State::kLost, network_.delay());
@@ -127,6 +129,15 @@ std::unique_ptr<rebound::recovery::Control> Network::open(Poller& poller) {
 Network::Line* Network::find(uint64_t token) const {
   const auto found = lines_.find(token);
   return found == lines_.end() || found->second->process.dead ? nullptr : found->second;
+}
+
+// A goodbye comes after its link's stop, and before its fence.
+void Network::check_final(const Greeting& greeting) {
+  if (greeting.type != Greeting::Type::kGoodbye || greeting.from_generation == 0) return;
+  const uint64_t received = greeting.counts.received;
+  SIM_REQUIRE(
+      final_counts_.try_emplace(greeting.from_generation, received).first->second == received,
+      "a frame is taken from a link that has stopped");
 }
 
 bool Network::passes(const Host& from, const Host& to) const {

@@ -25,6 +25,7 @@ class Network {
   using Shared = std::shared_ptr<Exchange>;
   using State = rebound::recovery::Call::State;
 
+  void check_final(const rebound::protocol::Greeting& greeting);
   bool passes(const Host& from, const Host& to) const;
   Duration delay() const;
   void dial(const Shared& exchange);
@@ -35,6 +36,7 @@ class Network {
   const Options& options_;
   std::map<uint64_t, Line*> lines_;  // By token.
   std::map<rebound::protocol::Ip, const Host*> hosts_;
+  std::map<uint64_t, uint64_t> final_counts_;  // By generation.
 };
 
 }  // namespace sim

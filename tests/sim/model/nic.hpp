@@ -11,9 +11,9 @@
 #include "model/kernel.hpp"
 #include "model/options.hpp"
 
-// An hns NIC and its driver, in place of libibverbs: verbs.cpp has the calls, wire.cpp moves the
-// data and device.cpp has the faults. Objects last until the end of the run, so that late events
-// can refer to them, and so that a use after destroy is noticed.
+// An hns NIC and its driver, in place of libibverbs: verbs.cpp and queues.cpp have the calls,
+// wire.cpp moves the data and device.cpp has the faults. Objects last until the end of the run, so
+// that late events can refer to them, and so that a use after destroy is noticed.
 namespace sim {
 
 struct Context;

@@ -1,0 +1,157 @@
+# shellcheck shell=bash
+# The ways in which scripts/mutants breaks the product.
+#   mutant NAME CATCHER [short]   CATCHER is simulator, stream, or FOLDER:TEST for a unit test.
+#   change FILE OLD NEW           OLD must occur once in src/FILE. In NEW, @ stands for OLD.
+
+# Exactly once.
+
+trust_the_ack() {
+  # Once the NIC has completed all that was posted, those frames leave the log.
+  change transport/channel_post.cpp 'if (!link_->post(request))' \
+    'request.send_flags |= IBV_SEND_SIGNALED; @'
+  change transport/channel_post.cpp 'link_->complete(ticket);' \
+    '@ if (ticket == link_->last_ticket() && log_.all_posted() && log_.size() == log_.frames() - log_.acked())
+         acknowledge(log_.frames(), log_.released());'
+  # So the peer's count has no say, and the peer carries on after a gap.
+  change transport/channel_receive.cpp 'protocol::widen(header.received, log_.acked())' \
+    'static_cast<int16_t>(header.received - log_.acked()) < 0 ? log_.acked() : @'
+  change transport/channel_receive.cpp 'if (cargo == Cargo::kControl) {' \
+    'while (cargo != Cargo::kControl && inbound_.classify(number) == protocol::Inbound::Arrival::kGap)
+       inbound_.accept(Cargo::kStores);
+     @'
+  change transport/channel_fault.cpp 'acknowledge(counts.received,' \
+    'acknowledge(std::max(counts.received, log_.acked()),'
+}
+mutant trust-the-ack simulator short
+trust_the_ack
+mutant trust-the-ack-on-the-emulator stream short
+trust_the_ack
+
+mutant replay-an-atomic simulator short
+change transport/channel_fault.cpp '  take_final_counts(counts);' \
+  'auto* old = static_cast<Buffer*>(log_.entries().front());
+   if (old && old->type == Entry::Type::kFrame && old->kind >= protocol::Kind::kAtomic &&
+       old->number <= counts.received) {
+     Buffer& copy = interface_.buffers_.take();
+     std::copy_n(old->body(), copy.length = old->length, copy.body());
+     copy.kind = old->kind;
+     open_ = nullptr;
+     log_frame(copy, old->sender, old->cargo);
+   }
+   @'
+
+mutant ignore-the-peers-count simulator
+change transport/channel_fault.cpp '  take_final_counts(counts);' 'if (counts.refused != 0) @'
+
+# With the right counts no frame is sent twice, so the simulated NIC has to repeat one.
+mutant drop-the-duplicate-check simulator short
+change transport/channel_receive.cpp 'arrival != protocol::Inbound::Arrival::kNext' \
+  'arrival == protocol::Inbound::Arrival::kGap'
+
+mutant send-cancelled-frames simulator
+change transport/channel_post.cpp 'if (frame.cancelled)' 'if (false)'
+
+mutant close-without-lingering simulator
+change recovery/peer_calls.cpp 'if (!channel_->log_is_empty())' 'if (false)'
+
+# Order.
+
+mutant store-passes-get simulator short
+change transport/channel_send.cpp 'log_.add_operation(buffer, range);' \
+  '@ if (buffer.cargo == Cargo::kStores) buffer.after_read = 0;'
+
+mutant write-passes-get simulator
+change protocol/log.cpp 'read.range.overlaps(range)' 'false'
+
+mutant write-passes-store simulator
+change protocol/log.cpp 'last_store_over(range, false)' 'fenced_frame_'
+
+mutant get-passes-store simulator
+change protocol/log.cpp 'last_store_over(range, true)' 'fenced_frame_'
+
+mutant get-passes-write simulator
+change protocol/log.cpp 'last_store_over(range, true)' 'last_store_over(range, false)'
+
+mutant fenced-write-passes-store simulator
+change protocol/log.cpp 'const uint64_t after_frame = last_store_over(range, false);' \
+  'const uint64_t fenced = std::exchange(fenced_frame_, 0); @ fenced_frame_ = fenced;'
+change protocol/log.cpp 'namespace rebound::protocol {' $'#include <utility>\n@'
+
+mutant fenced-write-passes-get simulator
+change protocol/log.cpp 'write.after_read = fenced_read_;' ''
+
+mutant fenced-message-passes-get simulator
+change transport/channel_send.cpp 'log_.add_operation(buffer, range);' \
+  '@ if (buffer.cargo == Cargo::kMessages) buffer.after_read = 0;'
+
+# Hands off.
+
+mutant skip-the-device-fence simulator short
+change recovery/device_recovery.cpp '!nic_.disassociated()' 'false'
+
+mutant skip-the-links-proof simulator short
+change recovery/links.cpp 'queues_->epoch().prove_working();' ''
+
+mutant complete-before-the-nic simulator short
+change transport/channel_receive.cpp 'write.ticket == 0' '(write.ticket = 0) == 0'
+
+mutant cancel-without-the-fence simulator
+change transport/channel_fault.cpp 'if (transfer.ticket != 0) return;' 'transfer.ticket = 0;'
+
+mutant invalidate-without-the-fence simulator
+change recovery/peer.cpp 'waiters_.push_back(waiter);' ''
+
+mutant store-outside-the-region simulator
+change transport/channel_receive.cpp 'region->allows(' 'true | @'
+
+# What is left of old hardware.
+
+mutant post-a-stale-key simulator short
+change transport/channel_post.cpp 'key.epoch == link_->far_epoch()' 'key.epoch != 0'
+
+mutant keep-keys-across-links simulator
+change transport/channel_fault.cpp 'grants_ = {};' ''
+
+mutant ignore-the-reset-page simulator short
+change transport/epoch.cpp 'page_ = hns::ResetPage(*context_);' ';'
+
+mutant believe-cqs-in-a-reset simulator
+change transport/interface.cpp 'if (queues_->usable()) return count;' 'return count;'
+
+# An offer's count is taken after the fence, so only a goodbye's shows this.
+mutant believe-a-stopped-link simulator
+change transport/interface.cpp 'if (Channel* channel = link ? link->channel() : nullptr)' \
+  'if (Channel* channel = link ? link->last_channel() : nullptr)'
+
+mutant reuse-a-psn simulator
+change transport/link.cpp 'random_number() & 0xffffff' '0'
+
+# Fresh PSNs keep the old peer's packets out too, so only a direct test can tell.
+mutant reuse-a-reserved-qp-number 'recovery:Links.*'
+change recovery/links.cpp 'reserved->second != owner' 'false'
+
+mutant accept-an-old-offer simulator short
+change protocol/handshake.cpp 'if (offer.link < link_)' 'if (false)'
+
+mutant leak-a-registration simulator
+change transport/pins.cpp 'abandoned_.push_back(std::move(mr));' 'mr.release();'
+
+# Nobody awake, and never a hang.
+
+mutant serve-only-when-polled simulator
+change recovery/connector.cpp 'links_.queues()->take_events();' '@ return;'
+
+mutant wake-no-sleeper simulator
+change transport/interface.cpp 'armed_ = true;' ''
+
+mutant no-time-out simulator short
+change recovery/peer.cpp 'if (waited_ < site_.timeout) return;' 'return;'
+
+mutant no-deadline-for-silence simulator
+change transport/channel_post.cpp 'break_link("the peer has gone silent");' ''
+
+mutant count-a-stopped-peers-time simulator
+change recovery/peer.cpp 'call_->state == Call::State::kUnanswered' 'false'
+
+mutant count-its-own-stopped-time simulator
+change recovery/poller.cpp 'return reading - stopped_;' 'return reading;'

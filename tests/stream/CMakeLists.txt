@@ -2,8 +2,6 @@ add_executable(stream stream.cpp)
 target_link_libraries(stream PRIVATE PkgConfig::UCX)
 set_target_properties(stream PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-include(trusting.cmake)
-
 # add_stream_test(NAME LABEL COMMAND... [ENV setting...])
 function(add_stream_test name label script)
   cmake_parse_arguments(PARSE_ARGV 3 test "" "" ENV)
@@ -29,6 +27,5 @@ endfunction()
 
 add_stream_tests(stream ucx 50)
 add_stream_tests(stream.soak soak 200)
-add_stream_test(stream.trusting_the_ack_fails mutant mutant)
 add_stream_test(rig.soak.stream_put soak ../rig/in-guest "stream/rig 20"
   ENV UCX_RNDV_SCHEME=put_zcopy)

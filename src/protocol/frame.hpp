@@ -107,8 +107,10 @@ struct KeyRequest {
 };
 
 struct KeyReply {
+  static constexpr uint32_t kOverLimit = 1;
+
   uint64_t region;
-  uint32_t rkey;
+  uint32_t rkey;  // If it is not granted: kOverLimit, or zero for a region that is gone.
   uint32_t granted;
 };
 

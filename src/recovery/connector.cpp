@@ -11,6 +11,8 @@ namespace {
 
 // Queues that fail sooner than this have not ended the trouble.
 constexpr Duration kShortLife = 100ms;
+// Peers that have just connected, as in a job's start-up, are not checked.
+constexpr Duration kCheckAfter = 1s;
 
 }  // namespace
 
@@ -42,6 +44,7 @@ Time Connector::step(Time now, const std::string& obstacle) {
   next =
       std::min(next, attendant_.step(now, links_.running() ? &links_.queues()->epoch() : nullptr));
   take_notices(now);
+  check_peers(now);
   next = std::min(next, step_peers(now));
 
   if (site_.closing && !lingered_ &&
@@ -143,9 +146,26 @@ void Connector::take_notices(Time now) {
 
 Peer& Connector::adopt(std::shared_ptr<transport::Channel> channel, Time now) {
   std::unique_ptr<Peer>& peer = peers_[channel->far().token];
-  if (!peer || peer->ended()) peer = std::make_unique<Peer>(site_, std::move(channel), now);
+  if (!peer || peer->ended()) {
+    peer = std::make_unique<Peer>(site_, std::move(channel), now);
+    rota_.push_back(*peer);
+    checks_due_ += 2;
+  }
   unsettled_.push_back_once(*peer);
   return *peer;
+}
+
+// A peer that dies while idle would keep its link for ever. Checking two old peers for each new one
+// bounds those by the living, and needs no timer.
+void Connector::check_peers(Time now) {
+  for (; checks_due_ != 0; --checks_due_) {
+    Peer* peer = rota_.pop_front();
+    if (!peer) continue;
+    rota_.push_back(*peer);
+    if (now - peer->stepped() < kCheckAfter) continue;
+    peer->check();
+    unsettled_.push_back_once(*peer);
+  }
 }
 
 Time Connector::step_peers(Time now) {

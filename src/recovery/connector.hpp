@@ -55,6 +55,7 @@ class Connector {
  private:
   Time keep_queues(Time now);
   void take_notices(Time now);
+  void check_peers(Time now);
   Time step_peers(Time now);
   Peer& adopt(std::shared_ptr<transport::Channel> channel, Time now);
   void retire(Peer& peer, Time now);
@@ -77,6 +78,8 @@ class Connector {
 
   std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By token.
   protocol::List<Peer> unsettled_;
+  protocol::List<Peer, Rota> rota_;
+  size_t checks_due_ = 0;
   Graveyard ended_;
 
   std::atomic<bool> close_requested_ = false;

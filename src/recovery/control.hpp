@@ -12,7 +12,7 @@ namespace rebound::recovery {
 struct Call {
   enum class State : uint8_t {
     kDialing,
-    kUnanswered,  // The far kernel has it. Its process is there, but may be stopped.
+    kUnanswered,  // The far kernel took the call. Its process is there, but may be stopped.
     kAnswered,
     kLost,     // Silence or no route, as while that very NIC resets: no news of the peer.
     kRefused,  // Nobody listens there, or somebody else does.
@@ -20,6 +20,8 @@ struct Call {
   };
 
   virtual ~Call() = default;
+  // While unanswered: whether the far kernel has acknowledged the greeting.
+  virtual bool delivered() const { return true; }
 
   State state = State::kDialing;
   protocol::Greeting reply{};

@@ -11,7 +11,29 @@ using protocol::Unreadable;
 
 void Listener::serve(uint64_t token, Control::Answer answer) {
   if (!watch_) watch_.emplace(poller_, socket_.fd(), EPOLLIN, [this] { accept_callers(); });
+  const std::lock_guard lock(mutex_);
   answers_[token] = std::move(answer);
+}
+
+void Listener::expect(uint64_t token) {
+  const std::lock_guard lock(mutex_);
+  answers_[token] = [token](const Greeting&) {
+    return Greeting{.type = Greeting::Type::kWait, .from = {.token = token}};
+  };
+}
+
+void Listener::withdraw(uint64_t token) {
+  const std::lock_guard lock(mutex_);
+  answers_.erase(token);
+}
+
+Greeting Listener::answer(const Greeting& greeting) {
+  std::unique_lock lock(mutex_);
+  const auto found = answers_.find(greeting.to_token);
+  if (found == answers_.end()) return {.type = Greeting::Type::kStranger};
+  const Control::Answer reply = found->second;
+  lock.unlock();
+  return reply(greeting);
 }
 
 // Idle connections make way for new ones, so they cannot keep a real handshake out.
@@ -37,9 +59,7 @@ void Listener::accept_callers() {
 void Listener::listen_to(std::list<Caller>::iterator caller) {
   if (const auto result = caller->socket.receive()) {
     if (const auto* greeting = std::get_if<Greeting>(&*result)) {
-      const auto answer = answers_.find(greeting->to_token);
-      caller->socket.send(answer == answers_.end() ? Greeting{.type = Greeting::Type::kStranger}
-                                                   : answer->second(*greeting));
+      caller->socket.send(answer(*greeting));
     } else if (std::get<Unreadable>(*result) == Unreadable::kIncompatible) {
       caller->socket.send({.type = Greeting::Type::kIncompatible});
     } else if (std::get<Unreadable>(*result) == Unreadable::kIncomplete) {

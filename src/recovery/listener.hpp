@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 #include <optional>
 #include <unordered_map>
 
@@ -24,8 +25,10 @@ class Listener {
   const protocol::Ip& host() const { return host_; }
   uint16_t port() const { return port_; }
 
+  // These two are for any thread. Between them the token is no stranger's, even before serve().
+  void expect(uint64_t token);
+  void withdraw(uint64_t token);
   void serve(uint64_t token, Control::Answer answer);
-  void withdraw(uint64_t token) { answers_.erase(token); }
   // Returns when to call it again at the latest.
   Time step(Time now);
 
@@ -40,12 +43,14 @@ class Listener {
   };
 
   void accept_callers();
+  protocol::Greeting answer(const protocol::Greeting& greeting);
   void listen_to(std::list<Caller>::iterator caller);
 
   Poller& poller_;
   const protocol::Ip host_;
   Socket socket_;
   const uint16_t port_;
+  std::mutex mutex_;  // For the next.
   std::unordered_map<uint64_t, Control::Answer> answers_;
   std::optional<Poller::Watch> watch_;
   Time deaf_until_ = kNever;

@@ -25,7 +25,7 @@ Time Peer::step(Time now) {
     }
   }
   if (settled()) return kNever;
-  if (up_) return now + 1ms;  // Lingering.
+  if (up_) return now + 1ms;  // Lingering, or checking.
   const Time soon = now + backoff(waited_);
   return retry_at_ > now ? std::min(retry_at_, soon) : soon;
 }
@@ -61,7 +61,7 @@ void Peer::stop(const std::string& cause, Time now) {
   channel_->break_link(cause);
   const uint64_t retired = channel_->retired();
   lock.unlock();
-  attached_ = false;
+  attached_ = checking_ = false;
   if (handshake_.offer()) hang_up();
   handshake_.lose_link();
   if (!std::exchange(up_, false)) return;
@@ -107,8 +107,8 @@ void Peer::advance(Time now) {
     dial_at_ = now + 20ms;
     if (ending_) return end(now);
   }
-  if (handshake_.phase() == Phase::kUp) return come_up(now);
-  dial(now);
+  if (handshake_.phase() == Phase::kUp) come_up(now);
+  if (!up_ || checking_) dial(now);
 }
 
 // For one link: destroy, then proof that the device was working after it. If the device is

@@ -25,9 +25,11 @@ struct Site {
   bool closing = false;
 };
 
+struct Rota;  // Takes its turn to be checked.
+
 // Keeps one channel supplied with a link, until the channel ends. It is in peer.cpp, and its calls
-// are in peer_calls.cpp. Its hook lists it while it has anything to do.
-class Peer : public protocol::Hook<Peer> {
+// are in peer_calls.cpp. Its own hook lists it while it has anything to do.
+class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
  public:
   Peer(Site& site, std::shared_ptr<transport::Channel> channel, Time now)
       : site_(site), channel_(std::move(channel)), stepped_(now) {}
@@ -49,15 +51,19 @@ class Peer : public protocol::Hook<Peer> {
   // Replaces the link, and holds `waiter` until the old one is fenced.
   void break_link(const FenceWaiter& waiter, Time now);
 
+  // If no endpoint would ever find out that the peer has died, calls it once.
+  void check();
+
   // The channel ends as soon as its link is fenced.
   void give_up(transport::Fault fault, const std::string& cause);
 
-  bool settled() const { return ended_ || (up_ && !ending_ && !site_.closing); }
+  bool settled() const { return ended_ || (up_ && !checking_ && !ending_ && !site_.closing); }
   bool ended() const { return ended_; }
   bool ending() const { return ending_.has_value(); }
   uint64_t token() const { return channel_->far().token; }
   uint64_t generation() const { return channel_->generation(); }
   uint64_t far_generation() const { return far_generation_; }
+  Time stepped() const { return stepped_; }
 
  private:
   using Phase = protocol::Handshake::Phase;
@@ -92,6 +98,7 @@ class Peer : public protocol::Hook<Peer> {
 
   bool attached_ = false;  // The channel has been given link_.
   bool up_ = false;
+  bool checking_ = false;
   bool outstanding_ = false;  // The channel has operations under way.
   bool in_outage_ = false;
   bool leaving_ = false;     // The log is empty, and the peer is being told the final counts.

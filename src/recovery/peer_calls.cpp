@@ -114,16 +114,20 @@ void Peer::hang_up() {
 
 void Peer::follow_call(Time now) {
   if (!call_) return;
-  const Call::State state = call_->state;
+  Call::State state = call_->state;
   const bool overdue = now - dialed_ > kDialPatience;
+  if (overdue && state == Call::State::kUnanswered && !call_->delivered()) {
+    state = Call::State::kLost;
+  }
   // Calls to stopped peers must not keep others from being called.
   if (overdue) site_.dialing -= std::exchange(counted_, false);
   if (state == Call::State::kDialing && !overdue) return;
-  if (state == Call::State::kUnanswered && !(leaving_ && overdue)) return;
+  if (state == Call::State::kUnanswered && !((leaving_ || checking_) && overdue)) return;
   const Greeting reply = call_->reply;
   hang_up();
   dial_at_ = now + std::max<Duration>(4 * backoff(waited_), 10ms);
 
+  const bool checked = state != Call::State::kRefused && std::exchange(checking_, false);
   const bool lost = state == Call::State::kDialing || state == Call::State::kLost;
   if (leaving_) {
     // The peer's last frames may not have been acked, so it must get the final count.
@@ -137,7 +141,7 @@ void Peer::follow_call(Time now) {
     mark<"a call is refused">();
     dial_at_ = now + kRefusalGrace;
     if (++refusals_ == 2) give_up(Fault::kPeerLeft, "the peer at " + name() + " is gone");
-  } else {
+  } else if (!checked) {
     if (state == Call::State::kDialing || obstacle_.empty()) {
       obstacle_ = "the peer at " + name() + " cannot be reached over TCP";
     }
@@ -146,6 +150,12 @@ void Peer::follow_call(Time now) {
            " over TCP; is a firewall in the way? (" + obstacle_ + ')');
     }
   }
+}
+
+void Peer::check() {
+  const std::lock_guard lock(site_.interface.lock());
+  checking_ = settled() && !ended_ && !channel_->has_senders();
+  if (checking_) mark<"a peer that no endpoint leads to is called">();
 }
 
 // Closing lingers until the log is empty. The count is final only once the link has stopped.

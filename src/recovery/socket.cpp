@@ -1,7 +1,9 @@
 #include "recovery/socket.hpp"
 
 #include <arpa/inet.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <ucs/sys/sock.h>
 
 #include <array>
@@ -111,6 +113,11 @@ int Socket::take_error() const {
 // A new connection always has room for one greeting.
 bool Socket::send(const protocol::Greeting& greeting) const {
   return ::send(fd(), &greeting, sizeof greeting, MSG_NOSIGNAL) == sizeof greeting;
+}
+
+bool Socket::all_acknowledged() const {
+  int unacknowledged = 0;
+  return ioctl(fd(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0;
 }
 
 std::optional<std::variant<protocol::Greeting, protocol::Unreadable>> Socket::receive() {

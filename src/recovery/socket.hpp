@@ -34,6 +34,7 @@ class Socket {
   int take_error() const;
 
   bool send(const protocol::Greeting& greeting) const;
+  bool all_acknowledged() const;
   // Empty if the connection ended first.
   std::optional<std::variant<protocol::Greeting, protocol::Unreadable>> receive();
 

@@ -18,6 +18,8 @@ class TcpCall final : public Call {
     });
   }
 
+  bool delivered() const override { return socket_.all_acknowledged(); }
+
  private:
   State send() {
     if (const int error = socket_.take_error()) {
@@ -49,11 +51,12 @@ class TcpCall final : public Call {
 
 TcpControl::TcpControl(std::shared_ptr<Listener> listener)
     : listener_(std::move(listener)),
-      address_{transport::random_number(), {listener_->host()}, listener_->port(), {}} {}
+      address_{transport::random_number(), {listener_->host()}, listener_->port(), {}} {
+  listener_->expect(address_.token);
+}
 
 void TcpControl::serve(Answer answer) {
   listener_->serve(address_.token, std::move(answer));
-  serving_ = true;
 }
 
 std::unique_ptr<Call> TcpControl::call(const protocol::Ip& host, uint16_t port,

@@ -9,9 +9,7 @@ namespace rebound::recovery {
 class TcpControl final : public Control {
  public:
   explicit TcpControl(std::shared_ptr<Listener> listener);
-  ~TcpControl() override {
-    if (serving_) listener_->withdraw(address_.token);
-  }
+  ~TcpControl() override { listener_->withdraw(address_.token); }
 
   const protocol::InterfaceAddress& address() const override { return address_; }
   void serve(Answer answer) override;
@@ -22,7 +20,6 @@ class TcpControl final : public Control {
  private:
   const std::shared_ptr<Listener> listener_;
   const protocol::InterfaceAddress address_;
-  bool serving_ = false;
 };
 
 }  // namespace rebound::recovery

@@ -96,6 +96,7 @@ class Channel : public protocol::Hook<Due>,
   // Fails what is outstanding. Idle endpoints fail too if `everyone`, or else on their next use.
   void end(const Failure& failure, bool everyone);
 
+  bool has_senders() const { return !senders_.empty(); }
   bool has_link() const { return link_ != nullptr; }
   bool confirmed() const { return confirmed_; }
   const std::string& break_cause() const { return break_cause_; }

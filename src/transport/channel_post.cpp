@@ -171,10 +171,9 @@ void Channel::post_controls() {
     Region* region = regions.find(key_owed_);
     const Pinning pinning = region ? need(*region, regions) : Pinning::kUnmapped;
     if (pinning != Pinning::kLater && can_post()) {
-      const bool granted = pinning == Pinning::kDone;
-      const protocol::KeyReply reply{std::exchange(key_owed_, 0),
-                                     granted ? Regions::Access::grant(*region, generation_) : 0,
-                                     granted};
+      protocol::KeyReply reply{std::exchange(key_owed_, 0), 0, pinning == Pinning::kDone};
+      if (pinning == Pinning::kDone) reply.rkey = Regions::Access::grant(*region, generation_);
+      if (pinning == Pinning::kOverLimit) reply.rkey = protocol::KeyReply::kOverLimit;
       post_control(Kind::kKeyReply, &reply, sizeof reply);
     }
   }

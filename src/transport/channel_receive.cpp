@@ -10,6 +10,19 @@ using protocol::Cargo;
 using protocol::Entry;
 using protocol::Kind;
 
+namespace {
+
+Failure refusal(const protocol::KeyReply& reply) {
+  if (reply.rkey == protocol::KeyReply::kOverLimit) {
+    return {Fault::kBroken,
+            "registering a region would pass the peer's locked-memory limit (ulimit -l)"};
+  }
+  mark<"a key names a region that is gone">();
+  return {Fault::kRefused, "the peer does not have the region that a key names"};
+}
+
+}  // namespace
+
 bool Channel::receive(Buffer& buffer, size_t length) {
   if (length < sizeof(protocol::Header)) [[unlikely]] {
     break_link("a frame was too short");
@@ -101,8 +114,7 @@ void Channel::take_control(const Buffer& frame) {
     } else if (Entry* next = log_.next();
                next && next->type != Entry::Type::kFrame &&
                static_cast<Transfer*>(next)->key.region == reply->region) {
-      mark<"a key names a region that is gone">();
-      fail_from(*next, {Fault::kRefused, "the peer does not have the region that a key names"});
+      fail_from(*next, refusal(*reply));
     }
   } else {
     abandon(Fault::kBroken, "the peer sent a frame of an unknown kind");

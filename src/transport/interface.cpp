@@ -93,6 +93,7 @@ void Interface::on_pins_served() {
 }
 
 void Interface::tick(Time now) {
+  tick_at_ = kNever;  // A request that the program never took up would bring back an old time.
   poll(true);
   active_.for_each([&](Channel& channel) {
     if (!channel.tick(now, timeout_)) protocol::List<Channel, Active>::remove(channel);

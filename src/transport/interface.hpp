@@ -43,8 +43,8 @@ class Interface {
   bool progress() {
     polls_.add(1);
     poll(false);
-    if (tick_at_.load(std::memory_order_relaxed) != kNever) [[unlikely]] {
-      tick(tick_at_.exchange(kNever));
+    if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) [[unlikely]] {
+      tick(at);
     }
     return news_ || unsettled_ || !due_.empty();
   }

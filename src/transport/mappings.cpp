@@ -1,24 +1,36 @@
 #include "transport/mappings.hpp"
 
-#include <fstream>
+#include <fcntl.h>
+
+#include <charconv>
+#include <cstring>
 
 #include "transport/handles.hpp"
 
 namespace rebound::transport {
 
-std::vector<Area> list_areas() {
-  std::vector<Area> areas;
-  std::ifstream maps("/proc/self/maps");
-  Area area{};
-  char dash = 0;
-  std::string rights;
-  std::string rest;
-  while (maps >> std::hex >> area.begin >> dash >> area.end >> rights && std::getline(maps, rest)) {
-    area.writable = rights.starts_with("rw");
-    area.path = rest.substr(std::min(rest.find('/'), rest.size()));
-    areas.push_back(area);
+Areas::Areas() : fd_(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)), unread_(text_.data(), 0) {}
+
+Areas::~Areas() {
+  if (readable()) close(fd_);
+}
+
+// A line is "begin-end rights offset device inode path".
+std::optional<Area> Areas::next() {
+  while (unread_.find('\n') == std::string_view::npos) {
+    std::memmove(text_.data(), unread_.data(), unread_.size());
+    const ssize_t got = read(fd_, text_.data() + unread_.size(), text_.size() - unread_.size());
+    if (got <= 0) return std::nullopt;
+    unread_ = {text_.data(), unread_.size() + got};
   }
-  return areas;
+  const std::string_view line = unread_.substr(0, unread_.find('\n'));
+  unread_.remove_prefix(line.size() + 1);
+  Area area{};
+  const char* dash = std::from_chars(line.begin(), line.end(), area.begin, 16).ptr;
+  const char* space = std::from_chars(dash + 1, line.end(), area.end, 16).ptr;
+  area.writable = std::string_view(space, line.end()).starts_with(" rw");
+  area.path = line.substr(std::min(line.find('/'), line.size()));
+  return area;
 }
 
 bool has_hole(void* address, size_t length) {
@@ -26,13 +38,16 @@ bool has_hole(void* address, size_t length) {
   return msync(static_cast<std::byte*>(address) - offset, offset + length, MS_ASYNC) != 0;
 }
 
-bool is_writable(const void* address, size_t length) {
+bool is_writable(void* address, size_t length) {
+  Areas areas;
+  if (!areas.readable()) return !has_hole(address, length);  // Descriptors have run out.
   const auto begin = reinterpret_cast<uintptr_t>(address);
-  uintptr_t reached = begin;
-  for (const Area& area : list_areas()) {
-    if (area.writable && area.begin <= reached && reached < area.end) reached = area.end;
+  for (uintptr_t reached = begin; reached - begin < length;) {
+    const std::optional<Area> area = areas.next();
+    if (!area || area->begin > reached) return false;
+    if (area->writable) reached = std::max(reached, area->end);
   }
-  return reached - begin >= length;
+  return true;
 }
 
 }  // namespace rebound::transport

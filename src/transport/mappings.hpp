@@ -1,9 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <string>
-#include <vector>
+#include <optional>
+#include <string_view>
 
 // The process's address space, as the kernel lists it. Too slow for any but rare events.
 namespace rebound::transport {
@@ -12,15 +13,29 @@ struct Area {
   uintptr_t begin;
   uintptr_t end;
   bool writable;
-  std::string path;
+  std::string_view path;  // Until the next area is read.
 };
 
-// In rising order. Empty if the list cannot be read.
-std::vector<Area> list_areas();
+// Reads the areas in rising order. It uses no heap and takes no lock, so a forked child may use it.
+class Areas {
+ public:
+  Areas();
+  Areas(const Areas&) = delete;
+  Areas& operator=(const Areas&) = delete;
+  ~Areas();
+
+  bool readable() const { return fd_ >= 0; }
+  std::optional<Area> next();
+
+ private:
+  int fd_;
+  std::array<char, 8192> text_;  // Holds a line with the longest path.
+  std::string_view unread_;
+};
 
 // Whether any of the range is unmapped.
 bool has_hole(void* address, size_t length);
 // Whether the CPU can store to all of the range.
-bool is_writable(const void* address, size_t length);
+bool is_writable(void* address, size_t length);
 
 }  // namespace rebound::transport

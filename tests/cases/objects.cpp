@@ -307,11 +307,18 @@ INTERPOSE(ibv_comp_channel*, ibv_create_comp_channel, (ibv_context * context)) {
                                   context, [&] { return REAL(ibv_create_comp_channel)(context); });
 }
 
-INTERPOSE(ibv_mr*, ibv_reg_mr, (ibv_pd * pd, std::byte* address, size_t length, int access)) {
+INTERPOSE(ibv_mr*, ibv_reg_mr_iova2,
+          (ibv_pd * pd, std::byte* address, size_t length, uint64_t iova, unsigned access)) {
   Call call = on(pd->context, "ibv_reg_mr");
   call.bytes = {address, length};
   return create<ibv_mr>(call, nullptr, pd->context,
-                        [&] { return REAL(ibv_reg_mr, kVersion)(pd, address, length, access); });
+                        [&] { return REAL(ibv_reg_mr_iova2)(pd, address, length, iova, access); });
+}
+
+// The header calls this one or the other, depending on what the optimiser knows of `access`.
+INTERPOSE(ibv_mr*, ibv_reg_mr, (ibv_pd * pd, std::byte* address, size_t length, int access)) {
+  return interposed_ibv_reg_mr_iova2(pd, address, length, reinterpret_cast<uintptr_t>(address),
+                                     access);
 }
 
 #define DESTROY(type, name, version)                                         \

@@ -151,6 +151,7 @@ void Job::foresee_failure() {
 }
 
 ucs_status_t Job::await_failure(int rank, int far) {
+  await("an endpoint to fail", [&] { return status(rank).failures > 0; });
   return processes_[rank].ask([=](Rank& self) {
     Mix& mix = self.mixes.at(far);
     auto& failures = self.node().failures;
@@ -160,8 +161,8 @@ ucs_status_t Job::await_failure(int rank, int far) {
     require(
         try_send(mix.endpoint(), {}) == status && flush({&self.node()}, mix.endpoint()) == status,
         "a failed endpoint does not give its error");
-    require(mix.failure() == status || (mix.failure() == UCS_OK && !self.flowing),
-            "operations did not fail as their endpoint did");
+    for (int steps = 0; steps < 10; ++steps) mix.step();  // In case none was outstanding.
+    require(mix.failure() == status, "operations did not fail as their endpoint did");
     mix.verify();
     require(std::erase_if(failures, its) == 1, "the error handler was called again");
     self.mixes.erase(far);

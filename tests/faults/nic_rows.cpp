@@ -95,7 +95,7 @@ void verbs_busy(int count) {
 // Two jobs lose the device: one has error handlers, and one has none.
 Row never_returns(const std::string& kind, const std::string& cause) {
   return {kind, 1, [=](int) {
-            shorten_timeout();
+            const auto timeout = shorten_timeout();
             Job handling;
             Job heedless;
             handling.start();
@@ -103,24 +103,26 @@ Row never_returns(const std::string& kind, const std::string& cause) {
             heedless.connect();
             heedless.flow();
             handling.foresee_failure();
-            const bool shared = devices().size() == 1;
-            const std::string port = device_of(0) + ":1";
+            // A rank on a healthy device can only point to its peer.
+            const auto words = [&](int rank) {
+              return std::vector{device_of(rank) + ":1",
+                                 device_of(rank) == device_of(0) ? cause : "the peer at"};
+            };
 
             const auto start = Clock::now();
             strike(kind, device_of(0), kBriefMs);
-            const ucs_status_t status = handling.await_failure(0, 1);
-            require(Clock::now() - start >= kTimeout, "it failed before the time-out");
-            require(status == UCS_ERR_ENDPOINT_TIMEOUT, ucs_status_string(status));
-            require_one_error(handling[0], {port, cause});
-            handling.await_failure(1, 0);
-            require_one_error(handling[1], {device_of(1), shared ? cause : "peer"});
-            handling[0].close();
-            handling[1].close();
-
+            handling.await("a failure", [&] {
+              return handling.status(0).failures + handling.status(1).failures > 0;
+            });
+            require(Clock::now() - start >= timeout, "it failed before the time-out");
             for (const int rank : {0, 1}) {
+              const ucs_status_t status = handling.await_failure(rank, 1 - rank);
+              require(status == UCS_ERR_ENDPOINT_TIMEOUT, ucs_status_string(status));
               require(heedless[rank].wait() == EXIT_FAILURE, "no error ended the process");
-              require_one_error(heedless[rank], {device_of(rank), rank == 0 ? cause : ""});
+              require_one_error(heedless[rank], words(rank));
             }
+            handling.end();
+            for (const int rank : {0, 1}) require_one_error(handling[rank], words(rank));
           }};
 }
 

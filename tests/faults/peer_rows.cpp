@@ -172,32 +172,42 @@ void forks(int) {
   require_only_victim_to_fail(job);
 }
 
-// The count is in seconds, and more than the time-out.
-void stop_for(Job& job, int seconds) {
-  require(std::chrono::seconds(seconds) > kTimeout, "the stop must outlast the time-out");
-  job[1].signal(SIGSTOP);
-  release();
-  std::this_thread::sleep_for(std::chrono::seconds(seconds));
-  job[1].signal(SIGCONT);
-  job.await_traffic();
-  require(job.status(0).resumed > 0, "the stop was not noticed");
-  job.end();
+// The emulator plays the NIC on the thread that posts, so a stop at a random moment can stop the
+// NIC too. A pack callback runs under the module's lock, so nothing is being posted meanwhile.
+void stop_in_traffic(Job& job) {
+  if (!hns_emu::present()) return job[1].signal(SIGSTOP);
+  job[1].ask([](Rank& rank) {
+    rank.extra = rank.node().connect(rank.lane_to(0).address);
+    rank.each_turn = [&rank, stopped = false]() mutable {
+      const auto stop = [](void*, void* done) {
+        *static_cast<bool*>(done) = raise(SIGSTOP) == 0;
+        return size_t{0};
+      };
+      if (!stopped) uct_ep_am_bcopy(rank.extra.get(), 0, stop, &stopped, 0);
+    };
+  });
 }
 
-void stopped_peer(int seconds) {
-  shorten_timeout();
-  Job job;
-  job.start();
-  stop_for(job, seconds);
+void stop_in_recovery(Job& job) {
+  job[1].ask([](Rank&) { stop_at_next_qp(); });
+  strike("reset", device_of(1), 30);
 }
 
-void stopped_in_recovery(int seconds) {
-  shorten_timeout();
-  Job job;
-  job.start();
-  strike("reset", device_of(1), 300);
-  job.await("the pause", [&] { return job.status(1).paused > 0; });
-  stop_for(job, seconds);
+// The count is the length of the stop in seconds.
+Row stopped(const std::string& name, void (*stop)(Job&)) {
+  return {name, 3, [stop](int count) {
+            const std::chrono::seconds length(count);
+            require(length > shorten_timeout(), "the stop must outlast the time-out");
+            Job job;
+            job.start();
+            stop(job);
+            job.await("the stop", [&] { return job[1].has_stopped(); });
+            std::this_thread::sleep_for(length);
+            job[1].signal(SIGCONT);
+            job.await_traffic();
+            job.await("a recovery", [&] { return job.status(0).resumed > 0; });
+            job.end();
+          }};
 }
 
 enum class Flaw : uint8_t { kUnknownRegion, kFreedRegion, kBeforeRegion, kPastRegion };
@@ -289,8 +299,8 @@ Rows peer_rows() {
           {"killed-in-recovery", 2, killed_in_recovery},
           {"killed-and-replaced", 1, killed_and_replaced},
           {"fork", 1, forks},
-          {"stopped-peer", 3, stopped_peer},
-          {"stopped-in-recovery", 3, stopped_in_recovery},
+          stopped("stopped-peer", stop_in_traffic),
+          stopped("stopped-in-recovery", stop_in_recovery),
           {"bad-frame", 1, bad_frame}};
 }
 

@@ -67,6 +67,11 @@ Order Process::collect() {
   return answer;
 }
 
+bool Process::has_stopped() const {
+  siginfo_t change{};
+  return waitid(P_PID, pid(), &change, WSTOPPED | WNOHANG) == 0 && change.si_pid != 0;
+}
+
 bool Process::has_ended() const {
   pollfd hung_up{orders_[0].get(), 0};
   return poll(&hung_up, 1, 0) == 1;

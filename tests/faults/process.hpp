@@ -54,6 +54,7 @@ class Process {
   }
   Order collect();
 
+  bool has_stopped() const;
   bool has_ended() const;
   // Its exit status, once it has ended.
   int wait();

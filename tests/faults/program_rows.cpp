@@ -5,7 +5,6 @@
 
 #include <thread>
 
-#include "emulator/probe.hpp"
 #include "rows.hpp"
 
 namespace fault_test {
@@ -196,7 +195,8 @@ void give_up_locking_privilege() {
 // First the program registers too much, and then a rebuild has to.
 void locked_memory(int) {
   const std::string limit = "32 KiB (ulimit -l)";
-  shorten_timeout();
+  // The rings of hns are pinned too, and a failure to make those is retried until the time-out.
+  if (hns_emu::present()) shorten_timeout();
   Job job;
   // The emulator holds even root to a limit that has been lowered.
   if (!hns_emu::present()) job[0].ask([](Rank&) { give_up_locking_privilege(); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "emulator/probe.hpp"
 #include "job.hpp"
 #include "protocol/address.hpp"
 
@@ -24,10 +25,11 @@ inline void set(const std::string& name, const std::string& value) {
   setenv(("UCX_REBOUND_" + name).c_str(), value.c_str(), 1);
 }
 
-// For rows that wait for the recovery time-out to pass.
-constexpr auto kTimeout = 2s;
-inline void shorten_timeout() {
-  set("RECOVERY_TIMEOUT", std::to_string(kTimeout.count()) + 's');
+// For rows that wait for the recovery time-out to pass. Everything takes longer in the rig.
+inline std::chrono::seconds shorten_timeout() {
+  const auto timeout = hns_emu::present() ? 2s : 4s;
+  set("RECOVERY_TIMEOUT", std::to_string(timeout.count()) + 's');
+  return timeout;
 }
 
 // Requires that the rank has logged one failed endpoint, and that the line has these words.

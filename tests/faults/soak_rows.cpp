@@ -5,7 +5,6 @@
 #include <fstream>
 #include <thread>
 
-#include "emulator/probe.hpp"
 #include "rows.hpp"
 
 extern "C" [[gnu::weak, gnu::visibility("default")]] size_t sanitizer_heap() __asm__(

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -14,6 +15,7 @@ namespace {
 std::atomic<int> domains, qps, modifies, registrations, others;
 std::atomic<pid_t> program_thread;  // Zero unless verbs are held.
 std::atomic<unsigned> turns;
+std::atomic<bool> stops_at_qp;
 
 [[noreturn]] void give_up(const char* verb) {
   std::fprintf(stderr, "the program's thread waits for %s\n", verb);
@@ -46,6 +48,10 @@ void take_turn() {
   ++turns;
 }
 
+void stop_at_next_qp() {
+  stops_at_qp = true;
+}
+
 }  // namespace fault_test
 
 #undef ibv_reg_mr
@@ -67,6 +73,7 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
 }
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
+  if (fault_test::stops_at_qp.exchange(false)) raise(SIGSTOP);
   return WATCHED(ibv_create_qp, qps)(pd, attributes);
 }
 

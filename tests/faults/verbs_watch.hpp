@@ -17,4 +17,7 @@ VerbCounts verb_counts();
 void hold_verbs(bool hold);
 void take_turn();
 
+// The process gets SIGSTOP in its next ibv_create_qp.
+void stop_at_next_qp();
+
 }  // namespace fault_test

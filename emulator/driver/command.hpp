@@ -87,7 +87,7 @@ void reset_qp(Qp& qp);
 
 /// RoCE needs a route header, and a source GID.
 inline bool is_valid_route(const File& file, bool is_global, uint8_t port, uint8_t gid_index) {
-  return is_global && port == 1 && device_of(file).gid_at(gid_index) != Gid{};
+  return is_global && port == 1 && device_of(file).gid_at(gid_index) != kNoGid;
 }
 
 }  // namespace hns_emu

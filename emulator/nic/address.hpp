@@ -2,11 +2,14 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 namespace hns_emu {
 
 using Gid = std::array<uint8_t, 16>;
+
+inline constexpr Gid kNoGid{};
 
 enum class Roce : uint8_t { kV1, kV2 };
 
@@ -18,8 +21,13 @@ constexpr Gid ipv4_gid(uint8_t a, uint8_t b, uint8_t c, uint8_t d) {
   return {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d};
 }
 
+/// Each request compares several GIDs, for which std::array would call memcmp.
+inline unsigned __int128 bits_of(const Gid& gid) {
+  return std::bit_cast<unsigned __int128>(gid);
+}
+
 inline bool is_ipv4(const Gid& gid) {
-  return gid == ipv4_gid(gid[12], gid[13], gid[14], gid[15]);
+  return bits_of(gid) << 32 == bits_of(ipv4_gid(0, 0, 0, 0)) << 32;
 }
 
 /// As the kernel fills a table: each address for RoCE v1 and then v2, in a pair of entries.
@@ -47,14 +55,16 @@ struct Addresses {
             {0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}};
   }
 
-  /// Zero for an empty entry.
-  Gid at(uint32_t gid_index, GidLayout layout) const {
+  const Gid& at(uint32_t gid_index, GidLayout layout) const {
     const uint32_t pair = gid_index / 2;
     if (pair == 0) return link_local;
-    if (gid_index >= kGidTableLength || layout.is_removed) return {};
-    return std::array{ipv4, ipv6, Gid{}}[(pair - 1 + layout.turn) % 3];
+    if (gid_index >= kGidTableLength || layout.is_removed) return kNoGid;
+    const uint32_t place = (pair - 1 + layout.turn) % 3;
+    return place == 0 ? ipv4 : place == 1 ? ipv6 : kNoGid;
   }
-  bool has(const Gid& gid) const { return gid == ipv4 || gid == ipv6 || gid == link_local; }
+  bool has(const Gid& gid) const {
+    return bits_of(gid) == bits_of(ipv4) || gid == ipv6 || gid == link_local;
+  }
 
   Gid link_local;
   Gid ipv4;
@@ -73,10 +83,13 @@ struct Endpoint {
   }
   /// Whether both have an address, of the same RoCE version and family.
   bool speaks_with(const Endpoint& other) const {
-    return version == other.version && is_ipv4(gid) == is_ipv4(other.gid) && gid != Gid{} &&
-           other.gid != Gid{};
+    return version == other.version && is_ipv4(gid) == is_ipv4(other.gid) && bits_of(gid) != 0 &&
+           bits_of(other.gid) != 0;
   }
-  bool operator==(const Endpoint&) const = default;
+  bool operator==(const Endpoint& other) const {
+    return bits_of(gid) == bits_of(other.gid) && version == other.version &&
+           qp_number == other.qp_number;
+  }
 };
 
 }  // namespace hns_emu

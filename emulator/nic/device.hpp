@@ -68,7 +68,7 @@ class Device {
     }
   }
 
-  Gid gid_at(uint32_t index) const { return addresses.at(index, gids); }
+  const Gid& gid_at(uint32_t index) const { return addresses.at(index, gids); }
 
   Addresses addresses;
   std::atomic<GidLayout> gids;

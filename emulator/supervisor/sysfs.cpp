@@ -36,7 +36,7 @@ void put_gids(const fs::path& port, const Addresses& addresses, GidLayout layout
   for (uint32_t index = 0; index < kGidTableLength; ++index) {
     const std::string name = std::to_string(index);
     const Gid gid = addresses.at(index, layout);
-    const bool used = gid != Gid{};
+    const bool used = gid != kNoGid;
     put(port / "gids" / name, in_groups(gid));
     // The kernel fails a read of an empty entry's type, which libibverbs takes to mean v1.
     put(port / "gid_attrs/types" / name,

@@ -99,7 +99,8 @@ TEST(Faults, ACqOrAnSrqFailsWithAnEventAndServesNoMore) {
   std::set<std::string> failed;
   EXPECT_TRUE(eventually([&] {
     Pair pair({.shared_receives = true}, kFar, {.timeout = 12, .retries = 7});
-    auto& [a, b] = pair;
+    Node& a = pair.a;
+    Node& b = pair.b;
     hns_emu::strike("cq-error", "hns_0", kForEver);
     a.post(IBV_WR_RDMA_WRITE, 0, 100);
     hns_emu::await_calm();

@@ -42,6 +42,13 @@ struct Greeting {
     kIncompatible,  // The caller needs a feature that this side lacks.
   };
 
+  // Why the last link, or the channel, has gone.
+  enum class Reason : uint32_t {
+    kFault,
+    kPlanned,  // It is no outage.
+    kTimedOut,
+  };
+
   // Later releases append fields and add features. A peer lacking a required one is refused.
   struct Preamble {
     uint32_t magic = kMagic;
@@ -56,7 +63,7 @@ struct Greeting {
 
   Preamble preamble;
   Type type;
-  uint32_t planned;  // The last link was dropped on purpose, so its loss is no outage.
+  Reason reason;
   uint64_t to_token;
   InterfaceAddress from;
   // With the two tokens, these name the channel. Each rises when its side starts a new channel;

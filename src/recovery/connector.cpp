@@ -96,6 +96,7 @@ Time Connector::keep_queues(Time now) {
     epoch->probe();
     return retry_at_ = now + backoff(now - trouble_since_);
   }
+  site_.obstacle.clear();
   attendant_.on_event();
   return kNever;
 }
@@ -180,20 +181,23 @@ Time Connector::step_peers(Time now) {
 
 // While closing, a peer is kept for the final counts that it may be asked for again.
 void Connector::retire(Peer& peer, Time now) {
-  if (peer.far_generation() != 0) ended_.bury(peer.token(), peer.far_generation(), now);
+  if (peer.far_generation() != 0) {
+    ended_.bury(peer.token(), peer.far_generation(), peer.reason(), now);
+  }
   if (!site_.closing) peers_.erase(peer.token());
 }
 
 Greeting Connector::answer(const Greeting& greeting, Time now) {
   const uint64_t token = greeting.from.token;
-  const auto short_answer = [&](Greeting::Type type) {
-    return Greeting{.type = type, .to_token = token, .from = address()};
+  const auto short_answer = [&](Greeting::Type type, Greeting::Reason reason = {}) {
+    return Greeting{.type = type, .reason = reason, .to_token = token, .from = address()};
   };
   const auto found = peers_.find(token);
   const bool kept_for_counts = found != peers_.end() && found->second->ended();
-  if (!kept_for_counts && ended_.holds(token, greeting.from_generation)) {
+  if (const auto reason = ended_.find(token, greeting.from_generation);
+      reason && !kept_for_counts) {
     mark<"a channel that has ended is refused">();
-    return short_answer(Greeting::Type::kFailed);
+    return short_answer(Greeting::Type::kFailed, *reason);
   }
 
   if (found != peers_.end()) {

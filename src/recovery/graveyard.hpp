@@ -1,8 +1,10 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <unordered_map>
 
+#include "protocol/greeting.hpp"
 #include "recovery/backoff.hpp"
 
 namespace rebound::recovery {
@@ -14,23 +16,29 @@ class Graveyard {
   // Far longer than TCP holds a greeting whose sender has hung up.
   static constexpr Duration kMemory = 10min;
 
-  void bury(uint64_t token, uint64_t far_generation, Time now) {
+  using Reason = protocol::Greeting::Reason;
+
+  void bury(uint64_t token, uint64_t far_generation, Reason reason, Time now) {
     for (; !graves_.empty() && now - graves_.front().dug > kMemory; graves_.pop_front()) {
       const auto found = newest_.find(graves_.front().token);
       if (found != newest_.end() && found->second.dug == graves_.front().dug) newest_.erase(found);
     }
-    newest_[token] = graves_.emplace_back(Grave{token, far_generation, now});
+    newest_[token] = graves_.emplace_back(Grave{token, far_generation, reason, now});
   }
 
-  bool holds(uint64_t token, uint64_t far_generation) const {
+  // Why it ended. Empty if it has not.
+  std::optional<Reason> find(uint64_t token, uint64_t far_generation) const {
     const auto found = newest_.find(token);
-    return found != newest_.end() && far_generation <= found->second.far_generation;
+    if (found == newest_.end() || far_generation > found->second.far_generation)
+      return std::nullopt;
+    return found->second.reason;
   }
 
  private:
   struct Grave {
     uint64_t token;
     uint64_t far_generation;
+    Reason reason;
     Time dug;
   };
 

@@ -9,6 +9,7 @@ using transport::Fault;
 
 Time Peer::step(Time now) {
   if (ended_) return kNever;
+  if (!site_.obstacle.empty() || !ending_) local_obstacle_ = site_.obstacle;
   count_time(now);
   read_channel(now);
   follow_call(now);
@@ -36,8 +37,9 @@ void Peer::count_time(Time now) {
   waited_ += passed;
   if (waited_ < site_.timeout) return;
   mark<"an outage outlasts the time-out">();
-  give_up(Fault::kTimedOut, "no recovery within " + milliseconds(site_.timeout) + ": " +
-                                (site_.links.running() ? obstacle_ : site_.obstacle));
+  give_up(Fault::kTimedOut,
+          "no recovery within " + milliseconds(site_.timeout) +
+              (site_.links.running() && !obstacle_.empty() ? ": " + obstacle_ : ""));
 }
 
 void Peer::read_channel(Time now) {
@@ -184,6 +186,8 @@ void Peer::end(Time now) {
   stop("", now);
   hang_up();
   if (!ending_ || !fence()) return;
+  // Only now, as the fence can be what shows that the device is resetting.
+  if (!local_obstacle_.empty()) ending_->cause += "; on this side, " + local_obstacle_;
   const bool left = ending_->fault == Fault::kPeerLeft;
   std::unique_lock lock(site_.interface.lock());
   const bool lost = !channel_->idle();

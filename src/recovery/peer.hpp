@@ -63,6 +63,7 @@ class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
   uint64_t token() const { return channel_->far().token; }
   uint64_t generation() const { return channel_->generation(); }
   uint64_t far_generation() const { return far_generation_; }
+  protocol::Greeting::Reason reason() const;
   Time stepped() const { return stepped_; }
 
  private:
@@ -115,6 +116,7 @@ class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
   Time retry_at_;
   Time left_at_;
   std::string obstacle_;
+  std::string local_obstacle_;  // The site's, while it lasts or the channel is ending.
 
   std::unique_ptr<Call> call_;
   Time dial_at_;

@@ -25,9 +25,14 @@ std::string Peer::name() const {
   return to_string(channel_->far().hosts[0], channel_->far().port);
 }
 
+Greeting::Reason Peer::reason() const {
+  if (ending_ && ending_->fault == Fault::kTimedOut) return Greeting::Reason::kTimedOut;
+  return in_outage_ ? Greeting::Reason::kFault : Greeting::Reason::kPlanned;
+}
+
 Greeting Peer::greeting() const {
   Greeting greeting{.type = Greeting::Type::kWait,
-                    .planned = !in_outage_,
+                    .reason = reason(),
                     .to_token = token(),
                     .from = site_.control.address(),
                     .from_generation = channel_->generation(),
@@ -67,6 +72,9 @@ void Peer::hear(const Greeting& greeting, Time now) {
   warned_ = true;
   // A side that has no channel with this one says so without a generation.
   const bool same = greeting.from_generation == 0 || place(greeting) == Place::kSame;
+  if (greeting.type == Greeting::Type::kFailed && greeting.reason == Greeting::Reason::kTimedOut) {
+    return give_up(Fault::kTimedOut, "the peer at " + name() + " has not recovered in time");
+  }
   if (greeting.type == Greeting::Type::kFailed || !same) {
     return give_up(Fault::kBroken, "the peer at " + name() + " has given the channel up");
   }
@@ -83,7 +91,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
     handshake_.hear(greeting.offer, greeting.counts);
     if (attached_ && handshake_.phase() == Phase::kFence) {
       mark<"a peer's word breaks a link">();
-      stop(greeting.planned != 0 ? "" : "the peer lost the link", now);
+      stop(greeting.reason == Greeting::Reason::kPlanned ? "" : "the peer lost the link", now);
     }
   } else {
     obstacle_ = "the peer at " + name() + " is waiting for its device";

@@ -54,7 +54,7 @@ std::optional<Greeting> compose(const Greeting& last, uint64_t token, Input& inp
   Greeting greeting{
       .type =
           input.one_in(4) ? static_cast<Greeting::Type>(input.below(7)) : Greeting::Type::kOffer,
-      .planned = input.one_in(2),
+      .reason = static_cast<Greeting::Reason>(input.one_in(2) + input.one_in(8)),
       .to_token = last.from.token,
       .from = kFarInterface,
       .from_generation = input.around(std::max<uint64_t>(last.to_generation, 2)),

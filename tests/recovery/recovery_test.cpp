@@ -110,14 +110,14 @@ TEST(Silence, EachLinkInARowGetsTwiceAsLongUpToHalfTheTimeout) {
 TEST(Graveyard, AnEndedChannelIsRememberedForAWhileAndItsSuccessorIsLetIn) {
   Graveyard ended;
   const Time start;
-  ended.bury(1, 5, start);
-  ended.bury(2, 5, start);
-  ended.bury(2, 6, start + Graveyard::kMemory);
-  EXPECT_TRUE(ended.holds(1, 5));
-  EXPECT_FALSE(ended.holds(1, 6));
-  ended.bury(3, 1, start + Graveyard::kMemory + 1s);
-  EXPECT_FALSE(ended.holds(1, 5));
-  EXPECT_TRUE(ended.holds(2, 6));
+  ended.bury(1, 5, {}, start);
+  ended.bury(2, 5, {}, start);
+  ended.bury(2, 6, {}, start + Graveyard::kMemory);
+  EXPECT_TRUE(ended.find(1, 5));
+  EXPECT_FALSE(ended.find(1, 6));
+  ended.bury(3, 1, {}, start + Graveyard::kMemory + 1s);
+  EXPECT_FALSE(ended.find(1, 5));
+  EXPECT_TRUE(ended.find(2, 6));
 }
 
 TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {

@@ -13,10 +13,14 @@ elseif(REBOUND_SANITIZER STREQUAL thread)
   # TSan does not model fences, which can only add reports.
   add_compile_options(-Wno-tsan)
   # The emulated NIC's locks and atomics would order the threads that use it, as no real NIC does,
-  # and so hide races.
-  cmake_language(DEFER CALL target_compile_options hns_emu_nic PRIVATE -fno-sanitize=thread)
-  cmake_language(DEFER CALL target_compile_options hns-emu-driver PRIVATE -fno-sanitize=thread)
-  cmake_language(DEFER CALL target_link_options hns-emu-driver PRIVATE -fno-sanitize=thread)
+  # and so hide races. And what is preloaded reaches shells too, where TSan's runtime crashes.
+  function(exempt_preloads)
+    foreach(target hns_emu_nic hns-emu-driver rebound_preload)
+      target_compile_options(${target} PRIVATE -fno-sanitize=thread)
+      target_link_options(${target} PRIVATE -fno-sanitize=thread)
+    endforeach()
+  endfunction()
+  cmake_language(DEFER CALL exempt_preloads)
 elseif(REBOUND_SANITIZER STREQUAL fuzzer)
   set(sanitizers address,undefined,fuzzer-no-link)
 else()

@@ -10,3 +10,8 @@ fail() {
   echo "${0##*/}: $*" >&2
   exit 1
 }
+
+# run_ctest FOLDER [CTEST_OPTION...]: a test that needs more than one core says so in PROCESSORS.
+run_ctest() {
+  ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}"
+}

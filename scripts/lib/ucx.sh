@@ -35,3 +35,25 @@ share_compilations() {
   command -v ccache >/dev/null || fail "ccache is not installed"
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_NOHASHDIR=1
 }
+
+# configure_for_ucx VERSION FOLDER
+configure_for_ucx() {
+  local prefix
+  prefix=$(ucx_prefix "$1")
+  cmake -S "$root" -B "$2" -G Ninja --log-level=WARNING -DUCX_PREFIX="$prefix" \
+    -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+}
+
+# build_suites FOLDER TARGETS CTEST_OPTION...: builds the product, the emulator, TARGETS, and the
+# suites of the tests that the options pick.
+build_suites() {
+  local targets suites
+  read -ra targets <<<"$2"
+  suites=$(
+    ctest --test-dir "$1" "${@:3}" --show-only=json-v1 |
+      jq -r --arg top "$1/" '[.tests[].properties[]? | select(.name == "WORKING_DIRECTORY")
+        | .value | ltrimstr($top) + "/all"] | unique[]'
+  )
+  # shellcheck disable=SC2086 # One word for each.
+  cmake --build "$1" --parallel "$(nproc)" --target src/all emulator/all "${targets[@]}" $suites
+}

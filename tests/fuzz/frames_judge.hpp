@@ -118,9 +118,9 @@ class Judge {
     if (counts.received < acked_ || counts.received > posted_ || counts.released < released_) {
       return require(!channel_.has_link(), "impossible counts end the channel");
     }
+    if (channel_.acked(counts.received)) believe(counts.received, counts.released);
     if (!channel_.has_link()) return;
     if (counts.received < posted_) reached("a replay");
-    believe(counts.received, counts.released);
     on_link_ = acked_;
     if (released_ > posted_messages_) channel_.abandon(Fault::kBroken, "");
   }

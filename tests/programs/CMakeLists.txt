@@ -23,23 +23,18 @@ add_workload(mpi_workload mpich4 PkgConfig::MPICH)
 # clang-tidy need see the source only once.
 set_target_properties(mpi_workload.mpich4 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
+# Registers it with the function that `add` names.
 function(add_script_test name script)
-  set(only "")
-  if(name MATCHES "\\.soak\\.")
-    set(only CONFIGURATIONS soak)
-  endif()
-  add_test(NAME ${name} ${only} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  cmake_language(CALL ${add} NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR} TIMEOUT 900 PROCESSORS 2)
-  if(only)
-    set_tests_properties(${name} PROPERTIES LABELS soak)
-  endif()
   if(name MATCHES "\\.(openmpi5\\.|mpich5\\.|compatibility)")
     set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED conda_mpi)
     set_property(TEST ${name} APPEND PROPERTY LABELS conda)
   endif()
 endfunction()
 
+set(add add_test)
 add_script_test(programs.install install ${CMAKE_CXX_COMPILER})
 set_tests_properties(programs.install PROPERTIES FIXTURES_SETUP conda_mpi LABELS conda)
 
@@ -68,6 +63,7 @@ add_case(openmpi4 lammps 10 1500)
 add_script_test(programs.rig rig)
 add_script_test(programs.compatibility compatibility)
 
+set(add add_soak_test)
 set(group programs.soak)
 add_case(openmpi5 one_sided 10 1000000)
 # Otherwise Open MPI takes a lock on the target for each fetch, and the workers mostly wait for it.

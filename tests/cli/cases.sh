@@ -6,6 +6,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib/hpcc.sh"
 run_case() {
   [[ $# == 1 && $(type -t "test_$1") == function ]] || fail "usage: ${0##*/} CASE"
   enter_scratch_folder
+  # Each mpirun removes Open MPI's top session folder if it is empty, under any that is starting.
+  mkdir tmp
+  export TMPDIR=$PWD/tmp
   write_hpcc_input hpccinf-small.txt 2
   "test_$1"
 }

@@ -31,7 +31,8 @@ use_library() {
   export LAUNCHED_HOSTS=$PWD/hosts
   # shellcheck disable=SC2034 # For the callers.
   case $library in
-    openmpi4) remote=(--mca plm_rsh_agent "$agent" --mca plm_rsh_no_tree_spawn 1 --host) ;;
+    # With plm_rsh_no_tree_spawn, daemons would detach, and mpirun wait for ever for one that fails.
+    openmpi4) remote=(--mca plm_rsh_agent "$agent" --host) ;;
     openmpi5) remote=(--prtemca plm_ssh_agent "$agent" --host) ;;
     *) remote=(-launcher rsh -launcher-exec "$agent" -localhost 127.0.0.1 -hosts) ;;
   esac

@@ -38,6 +38,7 @@ class DeviceRecovery {
   // Returns when to call it again at the latest.
   Time step(Time now);
 
+  Duration timeout() const { return timeout_; }
   State state() const { return state_; }
   // Why it is not running.
   const std::string& obstacle() const { return obstacle_; }

@@ -5,7 +5,6 @@
 namespace rebound::recovery {
 namespace {
 
-constexpr Duration kLongestStep = 11s;  // A verb can block for ten.
 constexpr Duration kLateWakeUp = 250ms;
 
 }  // namespace
@@ -29,7 +28,7 @@ void Poller::control(int operation, int fd, uint32_t events) {
 Time Poller::now() {
   const Time reading = transport::Clock::now();
   const Duration passed = reading - std::exchange(last_reading_, reading);
-  stopped_ += passed - std::min(passed, std::exchange(explicable_, kLongestStep));
+  stopped_ += passed - std::min(passed, std::exchange(explicable_, longest_step_));
   return reading - stopped_;
 }
 

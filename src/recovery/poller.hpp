@@ -33,6 +33,8 @@ class Poller {
 
   // Stands still while the process is stopped, so that no time-out counts that.
   Time now();
+  // A stop within a step looks like a verb that blocks, so only this much of one step is counted.
+  void limit_steps(Duration longest) { longest_step_ = std::min(longest_step_, longest); }
 
  private:
   void control(int operation, int fd, uint32_t events);
@@ -42,6 +44,7 @@ class Poller {
   Time last_reading_ = transport::Clock::now();
   Duration explicable_{};  // How long since then the thread can have taken while running.
   Duration stopped_{};
+  Duration longest_step_ = 11s;  // A verb can block for ten.
 };
 
 }  // namespace rebound::recovery

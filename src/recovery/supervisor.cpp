@@ -20,6 +20,7 @@ DeviceRecovery::State Supervisor::try_to_open() {
 }
 
 Time Supervisor::step(Time now) {
+  poller_.limit_steps(recovery_.timeout() / 4);
   Time next = recovery_.step(now);
   if (transport::Epoch* epoch = device_.epoch(); epoch && !events_) {
     events_.emplace(poller_, epoch->context().async_fd, EPOLLIN, [epoch] {

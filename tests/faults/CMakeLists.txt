@@ -9,8 +9,7 @@ set_target_properties(fault-row PROPERTIES ENABLE_EXPORTS ON
 # add_fault_test(add_test|add_soak_test NAME COMMAND...)
 function(add_fault_test add name)
   cmake_language(CALL ${add} NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 PROCESSORS 2
-    ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR})
 endfunction()
 set(spread ${CMAKE_CURRENT_SOURCE_DIR}/spread)
 set(in_guest ${PROJECT_SOURCE_DIR}/tests/rig/in-guest)
@@ -56,5 +55,6 @@ add_fault_test(add_soak_test faults.soak.stopped-peer ${spread} "stopped-peer=60
   "stopped-peer=60 own" "stopped-in-recovery=60 shared" "stopped-in-recovery=60 own")
 add_fault_test(add_soak_test rig.soak.resets-in-a-row ${in_guest}
   "faults/rig resets-in-a-row=200:own")
-# These two sleep through their long outages, so another test can run beside them.
-set_tests_properties(faults.soak.mixed-faults faults.soak.stopped-peer PROPERTIES PROCESSORS 1)
+
+# The others sleep through their outages, so another test can run beside them.
+set_tests_properties(rig.faults faults.soak.matrix rig.soak.resets-in-a-row PROPERTIES PROCESSORS 2)

@@ -16,6 +16,9 @@ using rebound::protocol::load;
 
 constexpr int kVictim = 2;
 
+// In a forked child, what only its parent's other threads pointed to looks leaked.
+bool lost_threads = false;
+
 void start_with_victim(Job& job) {
   job.start();
   job.foresee_failure();
@@ -146,7 +149,12 @@ void forks(int) {
   require(handles_of(job[kVictim].pid()).size() >= inherited.size() + 3, "the device is not seen");
 
   job[kVictim].ask([](Rank&) {
-    Child([] { std::exit(0); }).wait();  // It must not close what is its parent's.
+    // Its exit must not close what is its parent's.
+    Child leaver([] {
+      lost_threads = true;
+      std::exit(0);
+    });
+    require(leaver.wait() == 0, "a forked child cannot exit");
     if (fork() == 0) {
       dprintf(STDOUT_FILENO, "%d is ready\n", getpid());
       sleep(300);
@@ -287,6 +295,11 @@ void bad_frame(int count) {
 }
 
 }  // namespace
+
+[[gnu::visibility("default")]] int skips_leak_check() __asm__("__lsan_is_turned_off");
+int skips_leak_check() {
+  return lost_threads ? 1 : 0;
+}
 
 rebound::protocol::InterfaceAddress control_address(Job& job, int rank) {
   const Lane& lane = job.lanes()[rank == 0 ? 1 : 0][rank];

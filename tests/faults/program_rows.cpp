@@ -172,10 +172,13 @@ rlim_t set_limit(int resource, rlim_t value) {
   return before;
 }
 
-// Rank 0 cannot rebuild after a reset.
-void require_failure_that_names(Job& job, const std::string& limit) {
+// Under the limit, rank 0 cannot rebuild after a reset.
+void require_failure_that_names(Job& job, const std::string& limit, int resource, rlim_t value) {
+  job.foresee_failure();
+  const rlim_t before = job[0].ask([=](Rank&) { return set_limit(resource, value); });
   strike("reset", device_of(0), 30);
   job.await_failure(0, 1);
+  job[0].ask([=](Rank&) { set_limit(resource, before); });
   const std::vector<std::string> errors = job[0].lines_with(" failed: ");
   require(errors.size() == 1 && errors[0].find(limit) != errors[0].npos, "no error names " + limit);
   job[0].close();
@@ -213,9 +216,7 @@ void locked_memory(int) {
   });
   require_one_error(job[0], {limit});
   job.flow();
-  job.foresee_failure();
-  job[0].ask([](Rank&) { set_limit(RLIMIT_MEMLOCK, 32 << 10); });
-  require_failure_that_names(job, limit);
+  require_failure_that_names(job, limit, RLIMIT_MEMLOCK, 32 << 10);
 }
 
 // A passing shortage is a pause, and a lasting one an error.
@@ -242,9 +243,7 @@ void descriptors(int) {
   require(job.status(0).resumed == 0, "it was not held up");
   allow(plenty);
   job.await_traffic();
-  job.foresee_failure();
-  allow(3);
-  require_failure_that_names(job, "(ulimit -n)");
+  require_failure_that_names(job, "(ulimit -n)", RLIMIT_NOFILE, 3);
 }
 
 }  // namespace

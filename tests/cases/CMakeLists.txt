@@ -27,3 +27,11 @@ foreach(name sleeper_wakes close_amid_fatal_events exit_while_the_device_is_away
   add_case_test(${name}.page ${run} ${name} --flavor proposal)
 endforeach()
 add_case_test(coverage ${CMAKE_CURRENT_SOURCE_DIR}/coverage)
+
+foreach(name sleeper_wakes each_set_up_call_fails request_always_draws_an_error)
+  add_soak_test(NAME cases.soak.${name}.no_srq COMMAND ${run} ${name} --chip hip08 --no-srq)
+  add_soak_test(NAME cases.soak.${name}.openeuler
+    COMMAND ${run} ${name} --flavor openeuler --provider openeuler)
+  set_tests_properties(cases.soak.${name}.no_srq cases.soak.${name}.openeuler PROPERTIES
+    TIMEOUT 240 ENVIRONMENT BUILD_DIR=${CMAKE_BINARY_DIR})
+endforeach()

@@ -152,6 +152,7 @@ int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, si
 }
 
 int take_event(ibv_context* context, ibv_async_event& event, decltype(&ibv_get_async_event) real) {
+  const Inside inside;
   const Locked record;
   Events& events = *record->at(context).events;
   if (!events.queued.empty()) {
@@ -358,11 +359,11 @@ INTERPOSE(int, _ibv_query_gid_ex,
 }
 
 INTERPOSE(int, ibv_get_cq_event, (ibv_comp_channel * channel, ibv_cq** cq, void** user)) {
-  while (REAL(ibv_get_cq_event, kVersion)(channel, cq, user) == 0) {
+  for (;;) {
+    if (const Inside inside; REAL(ibv_get_cq_event, kVersion)(channel, cq, user) != 0) return -1;
     if (Tap::judge(on(channel->context, kCqEvent)) == kPass) return 0;
     ibv_ack_cq_events(*cq, 1);
   }
-  return -1;
 }
 
 INTERPOSE(void, ibv_ack_async_event, (ibv_async_event * event)) {

@@ -11,6 +11,7 @@ Time Peer::step(Time now) {
   if (ended_) return kNever;
   if (!site_.obstacle.empty() || !ending_) local_obstacle_ = site_.obstacle;
   count_time(now);
+  if (site_.links.running()) note_epoch(epoch_, site_.links.queues()->epoch().id(), now);
   read_channel(now);
   follow_call(now);
   if (site_.closing) leave(now);
@@ -20,14 +21,14 @@ Time Peer::step(Time now) {
     } catch (const std::exception& error) {
       mark<"a step towards a link fails">();
       obstacle_ = as_obstacle(error);
-      retry_at_ = now + backoff(waited_);
+      retry_at_ = now + backoff(tried_);
       if (handshake_.phase() == Phase::kConnect) stop("", now);
       if (site_.links.queues()) site_.links.queues()->epoch().probe();
     }
   }
   if (settled()) return kNever;
   if (up_) return now + 1ms;  // Lingering, or checking.
-  const Time soon = now + backoff(waited_);
+  const Time soon = now + backoff(tried_);
   return retry_at_ > now ? std::min(retry_at_, soon) : soon;
 }
 
@@ -35,11 +36,19 @@ void Peer::count_time(Time now) {
   const Duration passed = now - std::exchange(stepped_, now);
   if (up_ || (call_ && call_->state == Call::State::kUnanswered)) return;
   waited_ += passed;
+  tried_ += passed;
   if (waited_ < site_.timeout) return;
   mark<"an outage outlasts the time-out">();
   give_up(Fault::kTimedOut,
           "no recovery within " + milliseconds(site_.timeout) +
               (site_.links.running() && !obstacle_.empty() ? ": " + obstacle_ : ""));
+}
+
+// A device that has come back deserves quick tries, however long the wait for it was.
+void Peer::note_epoch(uint32_t& known, uint32_t epoch, Time now) {
+  if (std::exchange(known, epoch) == epoch) return;
+  tried_ = 0s;
+  retry_at_ = std::min(retry_at_, now);
 }
 
 void Peer::read_channel(Time now) {
@@ -69,9 +78,14 @@ void Peer::stop(const std::string& cause, Time now) {
   if (!std::exchange(up_, false)) return;
 
   // Links that come up and carry nothing must not put the time-out off for ever.
-  waited_ =
-      retired_when_up_ == retired ? waited_ + std::min(now - up_since_, site_.timeout / 2) : 0s;
-  retry_at_ = now + waited_ / 32;
+  if (retired_when_up_ == retired) {
+    const Duration wasted = std::min(now - up_since_, site_.timeout / 2);
+    waited_ += wasted;
+    tried_ += wasted;
+  } else {
+    waited_ = tried_ = 0s;
+  }
+  retry_at_ = now + tried_ / 32;
   stepped_ = now;
   obstacle_ = cause;
   in_outage_ = !cause.empty() && !ending_;

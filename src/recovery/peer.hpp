@@ -72,6 +72,7 @@ class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
   // peer.cpp
   void read_channel(Time now);
   void count_time(Time now);
+  void note_epoch(uint32_t& known, uint32_t epoch, Time now);
   void advance(Time now);
   bool fence();
   void connect();
@@ -110,6 +111,9 @@ class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
 
   // Time without progress, less that for which the peer was stopped.
   Duration waited_{};
+  Duration tried_{};  // The part of that since either side last had a new epoch, for the back-off.
+  uint32_t epoch_ = 0;
+  uint32_t far_epoch_ = 0;
   Time stepped_;
   Time up_since_;
   std::optional<uint64_t> retired_when_up_;  // Empty if nothing was outstanding then.

@@ -88,6 +88,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
     const std::lock_guard lock(site_.interface.lock());
     channel_->take_final_counts(greeting.counts);
   } else if (greeting.type == Greeting::Type::kOffer && !leaving_) {
+    note_epoch(far_epoch_, greeting.offer.end.epoch, now);
     handshake_.hear(greeting.offer, greeting.counts);
     if (attached_ && handshake_.phase() == Phase::kFence) {
       mark<"a peer's word breaks a link">();
@@ -133,7 +134,7 @@ void Peer::follow_call(Time now) {
   if (state == Call::State::kUnanswered && !((leaving_ || checking_) && overdue)) return;
   const Greeting reply = call_->reply;
   hang_up();
-  dial_at_ = now + std::max<Duration>(4 * backoff(waited_), 10ms);
+  dial_at_ = now + std::max<Duration>(4 * backoff(tried_), 10ms);
 
   const bool checked = state != Call::State::kRefused && std::exchange(checking_, false);
   const bool lost = state == Call::State::kDialing || state == Call::State::kLost;

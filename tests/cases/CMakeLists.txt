@@ -1,4 +1,4 @@
-set(case_files closing.cpp recovering.cpp traffic.cpp)
+set(case_files closing.cpp limits.cpp recovering.cpp traffic.cpp)
 add_executable(cases libc.cpp objects.cpp scene.cpp tap.cpp ${case_files})
 target_link_libraries(cases PRIVATE uct_harness PkgConfig::VERBS Threads::Threads)
 # The module must find the program's definitions before the libraries'.

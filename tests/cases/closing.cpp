@@ -210,6 +210,24 @@ CASE(exit_while_the_device_is_away) {
   await({&far}, "every answer arrives", [&] { return far.messages.size() == programs.size(); });
 }
 
+CASE(owed_goodbye_is_lost_after_connecting) {
+  Node near;
+  std::optional<Node> far(std::in_place, kOnFar);
+  const Endpoint ep = near.connect(far->address());
+  send({&near}, ep.get(), {1});
+  check(flush({&near, &*far}, ep.get()));
+  const Tap no_acks = swallow(kFar);
+  send({&near}, ep.get(), {2});
+  await({&near, &*far}, "the message arrives", [&] { return far->messages.size() == 2; });
+
+  bool first = true;
+  const Tap lost("send", "",
+                 [&](const Call&) { return std::exchange(first, false) ? kWithhold : kPass; });
+  far.reset();
+  require(lost.struck() == 1 && lost.seen() > 1, "the goodbye is said again");
+  require(flush({&near}, ep.get()) == UCS_OK && near.failures.empty(), "the sender has its ack");
+}
+
 // Sleeps on its descriptor, in a thread of its own, until a message comes.
 class Waiter {
  public:

@@ -1,5 +1,7 @@
 // The functions of the C and C++ libraries that the program stands in for.
+#include <linux/sockios.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -26,6 +28,9 @@ bool is_watched(void* object) {
   }
   return false;
 }
+
+// The socket whose last send was withheld: to its owner, the bytes are never acknowledged.
+std::atomic<int> unacknowledged = -1;
 
 int system_call(const Call& call, const std::function<ssize_t()>& real) {
   ssize_t result = -1;
@@ -91,8 +96,19 @@ INTERPOSE(int, accept4, (int fd, sockaddr* address, socklen_t* size, int flags))
 
 INTERPOSE(ssize_t, send, (int fd, const std::byte* data, size_t size, int flags)) {
   std::vector<std::byte> copy(data, data + size);
-  return system_call({.name = "send", .bytes = copy},
-                     [&] { return REAL(send)(fd, copy.data(), size, flags); });
+  ssize_t sent = 0;
+  const int error = tapped({.name = "send", .bytes = copy}, [&] {
+    return (sent = REAL(send)(fd, copy.data(), size, flags)) < 0 ? errno : 0;
+  });
+  if (error != 0) return -1;
+  if (sent == 0 || unacknowledged == fd) unacknowledged = sent == 0 ? fd : -1;
+  return sent == 0 ? static_cast<ssize_t>(size) : sent;
+}
+
+INTERPOSE(int, ioctl, (int fd, unsigned long request, void* argument)) {
+  if (request != SIOCOUTQ || fd != unacknowledged) return REAL(ioctl)(fd, request, argument);
+  *static_cast<int*>(argument) = 1;
+  return 0;
 }
 
 INTERPOSE(ssize_t, recv, (int fd, void* data, size_t size, int flags)) {

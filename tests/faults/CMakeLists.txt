@@ -38,6 +38,10 @@ set(setups
 foreach(row IN LISTS nic_rows other_rows)
   list(POP_FRONT setups first second)
   list(APPEND setups ${first} ${second})
+  if(row STREQUAL stuck) # Closing a stuck HIP08 takes a minute, so that is left to the soak.
+    string(REPLACE hip08 hip09 first ${first})
+    string(REPLACE hip08 hip09 second ${second})
+  endif()
   string(REGEX REPLACE "=.*" "" name ${row})
   add_fault_test(add_test faults.${name} ${spread} "${row} shared ${first}" "${row} own ${second}")
 endforeach()

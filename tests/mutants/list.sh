@@ -150,6 +150,9 @@ change recovery/peer.cpp 'if (waited_ < site_.timeout) return;' 'return;'
 mutant no-deadline-for-silence simulator
 change transport/channel_post.cpp 'break_link("the peer has gone silent");' ''
 
+mutant tick-with-a-stale-time simulator
+change transport/interface.cpp 'tick_at_ = kNever;' 'if (tick_at_.load() == now) @'
+
 mutant count-a-stopped-peers-time simulator
 change recovery/peer.cpp 'call_->state == Call::State::kUnanswered' 'false'
 

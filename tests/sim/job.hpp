@@ -145,6 +145,7 @@ class Program {
   // For the run's director.
   void start(const std::string& name);
   void give_work(uint32_t actions);
+  void compute_until(Time time);
   void wake_up();
   void end(Ending ending);
   bool working() const { return !left() && actions_ != 0; }
@@ -187,6 +188,7 @@ class Program {
   Habit habit_ = Habit::kPolls;
   Ending ending_ = Ending::kNone;
   uint32_t actions_ = 0;
+  Time computes_until_;
   bool locked_ = false;
   bool done_ = false;
   std::vector<Flow*> endpoints_;

@@ -52,6 +52,7 @@ void Node::run() {
       if (!unused && std::ranges::all_of(programs, &Program::done)) {
         unused = true;
         // Deregistering lets others add flows.
+        // NOLINTNEXTLINE(modernize-loop-convert)
         for (size_t id = 0; id != job_.flows.size(); ++id) job_.flows[id].release(process);
       }
       for (const auto& errand : std::exchange(errands_, {})) errand(supervisor);
@@ -144,6 +145,11 @@ void Program::give_work(uint32_t actions) {
   if (std::exchange(actions_, actions_ + actions) == 0 && thread_) scheduler().wake(*thread_, 1us);
 }
 
+void Program::compute_until(Time time) {
+  computes_until_ = time;
+  give_work(3);
+}
+
 void Program::wake_up() {
   if (habit_ != Habit::kComputes) return;
   habit_ = dice().pick({Habit::kPolls, Habit::kSleeps});
@@ -168,6 +174,11 @@ void Program::run() {
       rest(actions_ == 0 ? kNever : next);
       continue;
     }
+    if (now() < computes_until_) {
+      progress();
+      scheduler().sleep(computes_until_ - now());
+    }
+    if (left()) break;
     act();
     --actions_;
     next = now() + dice().spread(200ns, job_.options.pace);

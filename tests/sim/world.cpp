@@ -13,11 +13,11 @@ using Page = Options::Page;
 constexpr Duration kPatience = 2500ms;
 
 constexpr std::array kTroubleNames{
-    "reset",           "reset-all",    "rename",    "port-flap",  "gid-change",
-    "qp-fatal",        "cq-error",     "blackhole", "verbs-busy", "post-fails",
-    "no-descriptors",  "control-down", "swallow",   "stop",       "kill",
-    "close",           "exit",         "gone",      "stuck",      "cut-off",
-    "no-locked-memory"};
+    "reset",          "reset-all",       "rename",    "port-flap",  "gid-change",
+    "qp-fatal",       "cq-error",        "blackhole", "verbs-busy", "post-fails",
+    "no-descriptors", "control-down",    "swallow",   "lull",       "stop",
+    "kill",           "close",           "exit",      "gone",       "stuck",
+    "cut-off",        "no-locked-memory"};
 
 void draw_kernel(Options& options) {
   Random& random = dice();
@@ -44,6 +44,7 @@ void draw_troubles(Options& options) {
                                : random.one_in(10) ? ending
                                                    : other);
   }
+  if (options.troubles.empty() && random.one_in(2)) options.troubles = {Trouble::kLull};
   // Two of these together could outlast the time-out.
   if (!options.troubles.empty() && random.one_in(12)) {
     random.among(options.troubles) =
@@ -158,6 +159,9 @@ void World::direct() {
             options_.fatal_early ? ", early DEVICE_FATAL" : "",
             options_.lies_early ? ", early false success" : "", options_.queue_depth,
             options_.shared_depth, options_.control_over_nic ? "; calls go over the NIC" : "");
+  const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };
+  job_.fabric.faultless = std::ranges::none_of(options_.troubles, is_fault) &&
+                          options_.misuse_odds == 0 && options_.cancel_odds == 0;
   give_work(8);
   for (const Trouble trouble : options_.troubles) suffer(trouble);
   // A long outage has work to fail all through it.
@@ -176,6 +180,7 @@ void World::direct() {
     settle();
   }
   SIM_TRACE("the job ends");
+  job_.fabric.faultless = false;
   for_each_program([](Program& program) { program.end(Program::Ending::kClose); });
   await([this]() -> std::string {
     const auto node = std::ranges::find(job_.nodes, false, &Node::exited);
@@ -287,6 +292,9 @@ Duration World::strike_device(Trouble trouble, Device& device, Duration length) 
     case Trouble::kControlDown:
       device.host.control_down_until = std::max(device.host.control_down_until, now() + 4 * length);
       return 4 * length;
+    case Trouble::kLull:
+      for_each_program([](Program& program) { program.compute_until(now() + 15s); });
+      return 15s;
     case Trouble::kSwallow:
       if (device.break_qp(true)) patience_ += options_.timeout / 2;
       return 0s;

@@ -164,7 +164,7 @@ uint64_t random_number() {
 
 // Nothing forks here, and the real one tells threads apart in a way that fibers defeat.
 NoFork::NoFork() = default;
-NoFork::~NoFork() = default;
+NoFork::~NoFork() {}
 void NoFork::hide(int) const {}
 void NoFork::forget(int) const {}
 
@@ -206,9 +206,10 @@ void ucs_log_dispatch(const char*, unsigned, const char*, ucs_log_level_t,
   result __real_##name(__VA_ARGS__); \
   result __wrap_##name(__VA_ARGS__)
 
-// std::chrono::steady_clock::now()
-SIM_WRAP(sim::Time, _ZNSt6chrono3_V212steady_clock3nowEv, void) {
-  return this_process() ? sim::now() : __real__ZNSt6chrono3_V212steady_clock3nowEv();
+// std::chrono::steady_clock::now(), whose result is passed as its one member is.
+SIM_WRAP(sim::Duration::rep, _ZNSt6chrono3_V212steady_clock3nowEv, void) {
+  if (!this_process()) return __real__ZNSt6chrono3_V212steady_clock3nowEv();
+  return sim::now().time_since_epoch().count();
 }
 
 // std::condition_variable::wait(), which may return without cause.

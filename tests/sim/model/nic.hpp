@@ -202,6 +202,7 @@ class Fabric {
 
   const Options& options;
   std::map<rebound::protocol::Ip, Device*> devices;  // By GID.
+  bool faultless = false;                            // Nothing gives any cause to break a link.
   // Before and after each verb. A fault that it starts strikes exactly there.
   std::function<void(Device&, Call)> on_call;
 

@@ -22,6 +22,7 @@ enum class Trouble : uint8_t {
   kControlDown,
   // So must these, which last longer than a link may be silent.
   kSwallow,  // A QP does nothing more, and says nothing.
+  kLull,     // No fault: every program computes, straight after a poll.
   kStop,     // A process is stopped, perhaps for longer than the time-out.
   // These end a process. Another may take its place.
   kKill,

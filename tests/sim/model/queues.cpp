@@ -266,6 +266,7 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int) {
 // As the provider does, it takes the QP's completions out of the CQs.
 int ibv_destroy_qp(ibv_qp* handle) {
   Qp& qp = use<Qp>(handle);
+  SIM_REQUIRE(!qp.device().fabric.faultless, "a healthy link is broken");
   const int result = command(qp);
   if (result == 0 && qp.far_device && qp.device().failing_destroys != 0) {
     --qp.device().failing_destroys;

@@ -16,7 +16,8 @@ elseif(REBOUND_SANITIZER STREQUAL thread)
   # and so hide races. And what is preloaded reaches shells too, where TSan's runtime crashes.
   function(exempt_preloads)
     foreach(target hns_emu_nic hns-emu-driver rebound_preload)
-      target_compile_options(${target} PRIVATE -fno-sanitize=thread)
+      # With tail calls, TSan sees the program, not the driver, close a descriptor.
+      target_compile_options(${target} PRIVATE -fno-sanitize=thread -foptimize-sibling-calls)
       target_link_options(${target} PRIVATE -fno-sanitize=thread)
     endforeach()
   endfunction()

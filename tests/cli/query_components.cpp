@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 
 int main() {
   const auto query =
@@ -11,5 +12,6 @@ int main() {
   void* components = nullptr;
   unsigned count = 0;
   if (query == nullptr || query(&components, &count) != 0) return 1;
+  std::free(components);
   std::printf("%u\n", count);
 }

@@ -31,7 +31,7 @@ set(setups
   "--chip hip09 --flavor linux-6.1"
   "--chip hip08 --flavor linux-2021 --no-srq"
   "--chip hip09 --flavor openeuler-5.10"
-  "--chip hip08 --flavor openeuler-4.19"
+  "--chip hip08 --flavor openeuler-4.19 --provider openeuler"
   "--chip hip08 --flavor openeuler --provider openeuler"
   "--chip hip09 --flavor proposal --provider openeuler --no-srq"
   "--chip hip09 --flavor openeuler")
@@ -45,6 +45,10 @@ foreach(row IN LISTS nic_rows other_rows)
   string(REGEX REPLACE "=.*" "" name ${row})
   add_fault_test(add_test faults.${name} ${spread} "${row} shared ${first}" "${row} own ${second}")
 endforeach()
+
+# Only here does the provider know of a reset before the module can.
+add_fault_test(add_test faults.reset-seen-first-by-provider ${spread}
+  "reset=40 shared --flavor openeuler-4.19 --provider openeuler")
 
 string(JOIN " " rig_rows reset=3:shared rename=2:own port-flap:own gid-change:own killed-peer=1:own
   stopped-peer=5:shared fork:shared locked-memory:shared)

@@ -16,10 +16,12 @@ elseif(REBOUND_SANITIZER STREQUAL thread)
   # and so hide races. And what is preloaded reaches shells too, where TSan's runtime crashes.
   function(exempt_preloads)
     foreach(target hns_emu_nic hns-emu-driver rebound_preload)
-      # With tail calls, TSan sees the program, not the driver, close a descriptor.
-      target_compile_options(${target} PRIVATE -fno-sanitize=thread -foptimize-sibling-calls)
+      target_compile_options(${target} PRIVATE -fno-sanitize=thread)
       target_link_options(${target} PRIVATE -fno-sanitize=thread)
     endforeach()
+    # With tail calls, TSan sees the program, not the driver, close a descriptor.
+    set_source_files_properties(${PROJECT_SOURCE_DIR}/emulator/driver/libc.cpp
+      TARGET_DIRECTORY hns-emu-driver PROPERTIES COMPILE_OPTIONS -foptimize-sibling-calls)
   endfunction()
   cmake_language(DEFER CALL exempt_preloads)
 elseif(REBOUND_SANITIZER STREQUAL fuzzer)

@@ -193,9 +193,11 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
     return Greeting{.type = type, .reason = reason, .to_token = token, .from = address()};
   };
   const auto found = peers_.find(token);
-  const bool kept_for_counts = found != peers_.end() && found->second->ended();
-  if (const auto reason = ended_.find(token, greeting.from_generation);
-      reason && !kept_for_counts) {
+  // One that is kept for its final counts answers for itself, as does one that the caller names.
+  const bool known =
+      found != peers_.end() &&
+      (found->second->ended() || greeting.to_generation == found->second->generation());
+  if (const auto reason = ended_.find(token, greeting.from_generation); reason && !known) {
     mark<"a channel that has ended is refused">();
     return short_answer(Greeting::Type::kFailed, *reason);
   }

@@ -19,7 +19,10 @@ Time DeviceRecovery::step(Time now) {
     // The page, DEVICE_FATAL and a successful destroy can all come while the NIC still runs. One
     // that hangs for good never gives the proof, and closing it is then all that can be done.
     if (!nic_.disassociated() && now - since_ < timeout_) return now + backoff(now - since_);
-    if (now - since_ >= timeout_) mark<"a device is closed at the time-out">();
+    if (now - since_ >= timeout_) {
+      mark<"a device is closed at the time-out">();
+      warn("closing a device, as " + obstacle_ + "; that takes seconds for each queue and region");
+    }
     nic_.tear_down();
     state_ = State::kAway;
   }

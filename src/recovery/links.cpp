@@ -86,7 +86,14 @@ void Links::prove_stopped(bool overdue) {
       mark<"a QP survives its destroy">();
       throw std::runtime_error("the old QP cannot be destroyed");
     }
+    transport::ReceiveQueue* shared = queues_->shared_receives();
+    std::unique_lock lock(interface_.lock());
+    const std::vector<uint64_t> failed = shared ? shared->take_suspects() : std::vector<uint64_t>();
+    lock.unlock();
     queues_->epoch().prove_working();
+    if (failed.empty()) return;
+    lock.lock();
+    shared->reclaim(failed);
   } catch (const std::runtime_error&) {
     if (!overdue || queues_->epoch().resetting()) throw;
   }

@@ -40,20 +40,20 @@ void Interface::poll_all() {
 }
 
 void Interface::on_received(const ibv_wc& completion) {
+  const Link* link = queues_->find(completion.qp_num);
+  Channel* channel = link ? link->channel() : nullptr;
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    // openEuler's provider makes these up in a reset, with ids of buffers that the NIC still has.
+    if (ReceiveQueue* shared = queues_->shared_receives()) shared->suspect(completion.wr_id);
+    if (!channel) return;
+    channel->break_link(std::string("a receive failed: ") + ibv_wc_status_str(completion.status));
+    return;
+  }
   Buffer& buffer = *reinterpret_cast<Buffer*>(completion.wr_id);
   buffer.queue->complete(buffer);
   unsettled_ = true;
-  const Link* link = queues_->find(completion.qp_num);
-  if (Channel* channel = link ? link->channel() : nullptr) {
-    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-      channel->break_link(std::string("a receive failed: ") + ibv_wc_status_str(completion.status));
-    } else if (channel->receive(buffer, completion.byte_len)) {
-      return;
-    }
-  } else {
-    mark<"a frame arrives on a stopped link">();
-  }
-  buffers_.give(buffer);
+  if (!channel) mark<"a frame arrives on a stopped link">();
+  if (!channel || !channel->receive(buffer, completion.byte_len)) buffers_.give(buffer);
 }
 
 void Interface::on_sent(const ibv_wc& completion) {

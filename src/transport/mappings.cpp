@@ -1,6 +1,8 @@
 #include "transport/mappings.hpp"
 
 #include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
 
 #include <charconv>
 #include <cstring>
@@ -12,7 +14,7 @@ namespace rebound::transport {
 Areas::Areas() : fd_(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)), unread_(text_.data(), 0) {}
 
 Areas::~Areas() {
-  if (readable()) close(fd_);
+  if (fd_ >= 0) close(fd_);
 }
 
 // A line is "begin-end rights offset device inode path".
@@ -27,8 +29,7 @@ std::optional<Area> Areas::next() {
   unread_.remove_prefix(line.size() + 1);
   Area area{};
   const char* dash = std::from_chars(line.begin(), line.end(), area.begin, 16).ptr;
-  const char* space = std::from_chars(dash + 1, line.end(), area.end, 16).ptr;
-  area.writable = std::string_view(space, line.end()).starts_with(" rw");
+  std::from_chars(dash + 1, line.end(), area.end, 16);
   area.path = line.substr(std::min(line.find('/'), line.size()));
   return area;
 }
@@ -38,14 +39,17 @@ bool has_hole(void* address, size_t length) {
   return msync(static_cast<std::byte*>(address) - offset, offset + length, MS_ASYNC) != 0;
 }
 
+// This has the kernel add zero, atomically, to a word of each page: it changes nothing, needs no
+// descriptor, and fails where a store would fault.
 bool is_writable(void* address, size_t length) {
-  Areas areas;
-  if (!areas.readable()) return !has_hole(address, length);  // Descriptors have run out.
   const auto begin = reinterpret_cast<uintptr_t>(address);
-  for (uintptr_t reached = begin; reached - begin < length;) {
-    const std::optional<Area> area = areas.next();
-    if (!area || area->begin > reached) return false;
-    if (area->writable) reached = std::max(reached, area->end);
+  const size_t step = page_size();
+  uint32_t nobody = 0;
+  for (size_t offset = 0; offset < begin % step + length; offset += step) {
+    if (syscall(SYS_futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, nullptr,
+                begin - begin % step + offset, FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 1)) < 0) {
+      return false;
+    }
   }
   return true;
 }

@@ -6,13 +6,12 @@
 #include <optional>
 #include <string_view>
 
-// The process's address space, as the kernel lists it. Too slow for any but rare events.
+// The process's address space. Too slow for any but rare events.
 namespace rebound::transport {
 
 struct Area {
   uintptr_t begin;
   uintptr_t end;
-  bool writable;
   std::string_view path;  // Until the next area is read.
 };
 
@@ -24,7 +23,6 @@ class Areas {
   Areas& operator=(const Areas&) = delete;
   ~Areas();
 
-  bool readable() const { return fd_ >= 0; }
   std::optional<Area> next();
 
  private:

@@ -1,5 +1,6 @@
 #include "transport/receive_queue.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace rebound::transport {
@@ -34,6 +35,14 @@ Pin* ReceiveQueue::refill(Epoch& epoch) {
           "posting receives");
   }
   return lacking;
+}
+
+void ReceiveQueue::reclaim(const std::vector<uint64_t>& ids) {
+  posted_.for_each([&](Buffer& buffer) {
+    if (std::ranges::find(ids, reinterpret_cast<uintptr_t>(&buffer)) == ids.end()) return;
+    complete(buffer);
+    buffers_.give(buffer);
+  });
 }
 
 void ReceiveQueue::drain() {

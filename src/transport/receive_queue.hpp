@@ -23,6 +23,14 @@ class ReceiveQueue {
     newest_completed_ = std::max(newest_completed_, buffer.number);
   }
 
+  // A completion says that this receive has failed. That is believed only once the device has been
+  // shown to work since: reclaim() what take_suspects() gave before the proof.
+  void suspect(uint64_t id) {
+    if (suspects_.size() < depth_) suspects_.push_back(id);
+  }
+  std::vector<uint64_t> take_suspects() { return std::exchange(suspects_, {}); }
+  void reclaim(const std::vector<uint64_t>& ids);
+
   // Makes a software completion for each receive that is left. Only after the fence.
   void drain();
 
@@ -41,6 +49,7 @@ class ReceiveQueue {
   uint64_t posts_ = 0;
   uint64_t newest_completed_ = 0;
   BufferList posted_;
+  std::vector<uint64_t> suspects_;
 };
 
 }  // namespace rebound::transport

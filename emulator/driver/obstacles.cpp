@@ -13,9 +13,9 @@ int meet_congestion(const File& file) {
 
   // Some calls get through, so that the later ones of a set-up are reached too.
   constexpr int kBlocks = -1;
-  constexpr int kOutcomes[] = {EBUSY, ENOMEM, ETIMEDOUT, kBlocks, 0, 0, 0, 0};
+  constexpr int kOutcomes[] = {EBUSY, ENOMEM, ETIMEDOUT, EIO, kBlocks, 0, 0, 0, 0, 0};
   const uint32_t call = congestion.calls++;
-  const int outcome = kOutcomes[scramble(congestion.seed + call) % (call == 0 ? 4 : 8)];
+  const int outcome = kOutcomes[scramble(congestion.seed + call) % (call == 0 ? 5 : 10)];
   if (outcome == 0) return 0;
   ++(outcome == kBlocks ? congestion.blocked : congestion.failed);
   fabric().orders.stir.ring();

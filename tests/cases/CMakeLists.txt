@@ -26,6 +26,8 @@ endforeach()
 foreach(name sleeper_wakes close_amid_fatal_events exit_while_the_device_is_away)
   add_case_test(${name}.page ${run} ${name} --flavor proposal)
 endforeach()
+# There each deregistration in a reset takes seconds.
+add_case_test(exit_while_the_device_is_away.hip08 ${run} exit_while_the_device_is_away --chip hip08)
 add_case_test(coverage ${CMAKE_CURRENT_SOURCE_DIR}/coverage)
 
 foreach(name sleeper_wakes each_set_up_call_fails request_always_draws_an_error)

@@ -63,12 +63,12 @@ void close_amid_events(bool events_come_first) {
     inject(kNear, IBV_EVENT_DEVICE_FATAL);
     inject(kNear, IBV_EVENT_DEVICE_FATAL);
   };
+  Tap stays_away("ibv_get_device_list", "", ENODEV);
   if (events_come_first) {
     raise_events();
     await({}, "the events are read", [&] { return fatals == 2; });
     reset(kNear);
   }
-  Tap stays_away("ibv_get_device_list", "", ENODEV);
   bool raised = events_come_first;
   const Tap as_the_first_qp_stops("ibv_modify_qp to ERR", kNear, [&](const Call&) {
     if (std::exchange(raised, true)) return kPass;
@@ -356,7 +356,7 @@ CASE(newcomer_has_the_dead_peers_address) {
     return std::pair(address.hosts, address.port);
   };
 
-  std::array<char, 16> ports{"24000-24999"};
+  std::array<char, 16> ports{"30000-30999"};
   dying.say(ports);
   const auto old = dying.hear<Introduction>();
   const Endpoint old_ep = greet(old);

@@ -26,10 +26,10 @@ class Line {
     require(read(fd_, &value, sizeof value) == sizeof value, "the other process answers");
     return value;
   }
-  // Waits until there is something to hear, or the other process has ended. False after 20 s.
+  // Waits until there is something to hear, or the other process has ended. False after 3 s.
   bool ready() const {
     pollfd event{fd_, POLLIN, 0};
-    return poll(&event, 1, 20'000) == 1;
+    return poll(&event, 1, 3'000) == 1;
   }
 
  private:

@@ -146,7 +146,7 @@ TEST(Faults, ABusyDeviceBlocksAndFailsCalls) {
     companions.insert(logged_word("with"));
     blocked += logged("calls_blocked");
     return companions.size() == 2 && blocked > 0 &&
-           std::ranges::includes(errors, std::set{EBUSY, ENOMEM, ETIMEDOUT});
+           std::ranges::includes(errors, std::set{EBUSY, ENOMEM, ETIMEDOUT, EIO});
   }));
   Pair pair;
   expect_working(pair);

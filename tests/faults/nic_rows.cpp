@@ -115,6 +115,9 @@ Row never_returns(const std::string& kind, const std::string& cause) {
               return handling.status(0).failures + handling.status(1).failures > 0;
             });
             require(Clock::now() - start >= timeout, "it failed before the time-out");
+            // Closing a stuck device takes seconds for each object.
+            require(kind == "stuck" || Clock::now() - start < timeout + 10s,
+                    "it failed long after the time-out");
             for (const int rank : {0, 1}) {
               const ucs_status_t status = handling.await_failure(rank, 1 - rank);
               require(status == UCS_ERR_ENDPOINT_TIMEOUT, ucs_status_string(status));

@@ -65,7 +65,7 @@ void killed_idle_peer(int) {
   require_only_victim_to_fail(job);
 }
 
-// It dies in the outage, and in later rounds at some step of the rebuild.
+// It dies in the outage, and in later rounds in the middle of the rebuild.
 void killed_in_recovery(int count) {
   for (int round = 0; round < count; ++round) {
     Job job(3);
@@ -74,8 +74,9 @@ void killed_in_recovery(int count) {
     hold_in_reset(device_of(kVictim));
     job.await("the pause", [&] { return job.status(kVictim).paused > before.paused; });
     if (round > 0) {
+      job[kVictim].ask([](Rank&) { stop_at_next_qp(); });
       release();
-      job.await("the rebuild", [&] { return job.status(kVictim).verbs.qps > before.verbs.qps; });
+      job.await("the rebuild", [&] { return job[kVictim].has_stopped(); });
     }
     job[kVictim].kill();
     release();
@@ -85,7 +86,7 @@ void killed_in_recovery(int count) {
 
 // The survivors are idle until the newcomer listens, so their first calls reach it.
 void killed_and_replaced(int) {
-  set("CONTROL_PORTS", "20000-29999");  // A port that the kernel chose could not be taken at once.
+  set("CONTROL_PORTS", "31000-31999");  // A port that the kernel chose could not be taken at once.
   Job job(3);
   start_with_victim(job);
   job.settle();

@@ -10,10 +10,28 @@
 namespace fault_test {
 namespace {
 
-// From round to round, the step meets another stage of the reset, or gets in first.
-void race_with_reset(int round, const std::function<void()>& step) {
-  constexpr std::array kHeadStartMs{0, 25, -1, 50, 70, 35, -4, 60, 80};
-  const auto head_start = 1ms * kHeadStartMs[round % kHeadStartMs.size()];
+constexpr std::array kHeadStartMs{0, 25, -1, 50, 70, 35, -4, 60, 80};
+constexpr int kRounds = 1 + kHeadStartMs.size();
+
+// That the step ends only after the reset shows that the reset struck it.
+void meet_held_reset(const std::function<void()>& step, bool needs_device) {
+  hold_in_reset(device_of(0));
+  std::this_thread::sleep_for(30ms);  // Until then the device looks healthy.
+  std::atomic<bool> released = false;
+  const std::jthread later([&] {
+    std::this_thread::sleep_for(200ms);
+    released = true;
+    release();
+  });
+  step();
+  require(released || !needs_device, "the reset did not hold the step up");
+}
+
+// In the first round the step begins within a reset. After that it meets one stage after another,
+// or gets in first.
+void race_with_reset(int round, const std::function<void()>& step, bool needs_device = true) {
+  if (round == 0) return meet_held_reset(step, needs_device);
+  const auto head_start = 1ms * kHeadStartMs[(round - 1) % kHeadStartMs.size()];
   const auto reset = [&] { strike("reset", device_of(round), 60); };
   if (head_start >= 0ms) {
     reset();
@@ -31,7 +49,7 @@ void race_with_reset(int round, const std::function<void()>& step) {
 
 // Each round has a new job.
 Row in_new_jobs(const std::string& name, void (*run)(Job& job, int round)) {
-  return {name, 5, [run](int count) {
+  return {name, kRounds, [run](int count) {
             for (int round = 0; round < count; ++round) {
               Job job;
               run(job, round);
@@ -69,12 +87,16 @@ void at_connect(Job& job, int round) {
 // Both ends of a get are registered just then.
 void at_registration(Job& job, int round) {
   constexpr size_t kLength = 300'000;
-  race_with_reset(round, [&] {
-    job.ask_all([=](Rank& rank) {
-      rank.memories.clear();
-      for (int i = 0; i < 20; ++i) rank.memories.emplace_back(rank.node(), kLength, rank.index * 7);
-    });
-  });
+  race_with_reset(
+      round,
+      [&] {
+        job.ask_all([=](Rank& rank) {
+          rank.memories.clear();
+          for (int i = 0; i < 20; ++i)
+            rank.memories.emplace_back(rank.node(), kLength, rank.index * 7);
+        });
+      },
+      false);
   for (int i = 0; i < 20; ++i) {
     struct Remote {
       uint64_t address;
@@ -251,8 +273,8 @@ void descriptors(int) {
 Rows program_rows() {
   return {in_new_jobs("reset-at-start-up", at_start_up),
           in_new_jobs("reset-at-connect", at_connect),
-          in_one_job("reset-at-registration", 5, at_registration),
-          in_one_job("reset-at-flush", 5, at_flush),
+          in_one_job("reset-at-registration", kRounds, at_registration),
+          in_one_job("reset-at-flush", kRounds, at_flush),
           in_new_jobs("reset-at-close", at_close),
           in_new_jobs("reset-at-exit", at_exit),
           in_one_job("reset-when-idle", 2, when_idle),

@@ -44,14 +44,33 @@ long status_field(const std::string& name) {
   return value;
 }
 
+Usage usage_between_outages() {
+  Usage usage{};
+  sleep_until({}, [&] {
+    const int paused = outages().paused;
+    if (outages().ongoing()) return false;
+    usage = own_usage();
+    return outages().paused == paused;
+  });
+  return usage;
+}
+
+// A leak that the slack would hide still rises at every checkpoint.
+bool is_flat(const std::vector<Usage>& usage, const Figure& figure) {
+  const bool always_rises =
+      std::ranges::adjacent_find(usage, std::greater_equal(), figure.value) == usage.end();
+  return usage.back().*figure.value <= usage.front().*figure.value + figure.slack &&
+         !(always_rises && usage.size() == kCheckpoints);
+}
+
 // Checks every byte so far, and prints what the ranks hold together. That is the median of a few
-// samples, since a fault or a handshake may be under way during one.
+// samples, since a handshake may be under way during one.
 Usage checkpoint(Job& job, int faults) {
   std::array<Usage, 5> samples{};
   for (Usage& sum : samples) {
     job.settle();
     for (const int rank : job.ranks()) {
-      const Usage one = job[rank].ask([](Rank&) { return own_usage(); });
+      const Usage one = job[rank].ask([](Rank&) { return usage_between_outages(); });
       for (const Figure& figure : kFigures) sum.*figure.value += one.*figure.value;
     }
     job.flow();
@@ -83,8 +102,7 @@ void soak(int count, const std::function<void(Job&, int faults)>& reach) {
     usage.push_back(checkpoint(job, count * i / checkpoints));
   }
   for (const Figure& figure : kFigures) {
-    require(usage.back().*figure.value <= usage.front().*figure.value + figure.slack,
-            std::string("this is not flat: ") + figure.name);
+    require(is_flat(usage, figure), std::string("this is not flat: ") + figure.name);
   }
 
   for (const int rank : job.ranks()) {

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The ways in which scripts/mutants breaks the product.
-#   mutant NAME CATCHER [short]   CATCHER is simulator, stream, or FOLDER:TEST for a unit test.
+#   mutant NAME CATCHER [short]   CATCHER is simulator, stream, row:ROW, or FOLDER:TEST for a unit test.
 #   change FILE OLD NEW           OLD must occur once in src/FILE. In NEW, @ stands for OLD.
 
 # Exactly once.
@@ -25,6 +25,8 @@ trust_the_ack() {
 mutant trust-the-ack simulator short
 trust_the_ack
 mutant trust-the-ack-on-the-emulator stream short
+trust_the_ack
+mutant trust-the-ack-in-a-row row:reset=40
 trust_the_ack
 
 mutant replay-an-atomic simulator short
@@ -106,8 +108,13 @@ change transport/channel_receive.cpp 'region->allows(' 'true | @'
 
 # What is left of old hardware.
 
+post_a_stale_key() {
+  change transport/channel_post.cpp 'key.epoch == link_->far_epoch()' 'key.epoch != 0'
+}
 mutant post-a-stale-key simulator short
-change transport/channel_post.cpp 'key.epoch == link_->far_epoch()' 'key.epoch != 0'
+post_a_stale_key
+mutant post-a-stale-key-in-a-row row:reset=40
+post_a_stale_key
 
 mutant keep-keys-across-links simulator
 change transport/channel_fault.cpp 'grants_ = {};' ''

@@ -96,7 +96,8 @@ TEST_F(Resets, WhatWasAcceptedArrivesWhileBothProgramsSleep) {
   const uct_iov_t iov = local.iov(0, 4000);
   ASSERT_EQ(uct_ep_put_zcopy(ep.get(), &iov, 1, remote.address(4000), remote.key(), &put),
             UCS_INPROGRESS);
-  progress_until({}, [&] { return std::atomic_ref(remote.data()[7999]) != 0; });
+  const std::atomic_ref last_word(*reinterpret_cast<uint64_t*>(remote.data() + 7992));
+  progress_until({}, [&] { return last_word != 0; });
   EXPECT_EQ(remote.bytes(), Bytes(8000, 0xff));
   EXPECT_FALSE(put.done());  // Callbacks come only from progress.
   progress_until({&near}, [&] { return put.done(); });

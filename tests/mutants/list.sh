@@ -127,8 +127,7 @@ change transport/interface.cpp 'if (queues_->usable()) return count;' 'return co
 
 # An offer's count is taken after the fence, so only a goodbye's shows this.
 mutant believe-a-stopped-link simulator
-change transport/interface.cpp 'if (Channel* channel = link ? link->channel() : nullptr)' \
-  'if (Channel* channel = link ? link->last_channel() : nullptr)'
+change transport/interface.cpp 'link ? link->channel() : nullptr' 'link ? link->last_channel() : nullptr'
 
 mutant reuse-a-psn simulator
 change transport/link.cpp 'random_number() & 0xffffff' '0'

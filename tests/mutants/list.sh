@@ -6,12 +6,18 @@
 # Exactly once.
 
 trust_the_ack() {
-  # Once the NIC has completed all that was posted, those frames leave the log.
+  # A frame leaves the log when the NIC completes it. Its ticket is kept in a field for receives.
   change transport/channel_post.cpp 'if (!link_->post(request))' \
     'request.send_flags |= IBV_SEND_SIGNALED; @'
+  change transport/channel_post.cpp 'if (&frame == open_) open_ = nullptr;' \
+    '@ frame.queue = reinterpret_cast<ReceiveQueue*>(link_->last_ticket() + 1);'
   change transport/channel_post.cpp 'link_->complete(ticket);' \
-    '@ if (ticket == link_->last_ticket() && log_.all_posted() && log_.size() == log_.frames() - log_.acked())
-         acknowledge(log_.frames(), log_.released());'
+    '@ for (Entry* e = log_.entries().front(); e && e->in_doubt; e = log_.entries().after(*e)) {
+         if (e->type != Entry::Type::kFrame ||
+             reinterpret_cast<uint64_t>(static_cast<Buffer*>(e)->queue) != ticket) continue;
+         acknowledge(e->number, log_.released());
+         break;
+       }'
   # So the peer's count has no say, and the peer carries on after a gap.
   change transport/channel_receive.cpp 'protocol::widen(header.received, log_.acked())' \
     'static_cast<int16_t>(header.received - log_.acked()) < 0 ? log_.acked() : @'
@@ -122,8 +128,11 @@ change transport/channel_fault.cpp 'grants_ = {};' ''
 mutant ignore-the-reset-page simulator short
 change transport/epoch.cpp 'page_ = hns::ResetPage(*context_);' ';'
 
-mutant believe-cqs-in-a-reset simulator
+# Either defence is enough where there is a reset page.
+mutant believe-made-up-completions simulator
 change transport/interface.cpp 'if (queues_->usable()) return count;' 'return count;'
+change transport/interface.cpp 'shared->suspect(completion.wr_id);' \
+  'shared->complete(*reinterpret_cast<Buffer*>(completion.wr_id));'
 
 # An offer's count is taken after the fence, so only a goodbye's shows this.
 mutant believe-a-stopped-link simulator

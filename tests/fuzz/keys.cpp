@@ -142,6 +142,7 @@ class Keyring {
     get.key = key;
     require(wired_.channel->get(sender, get, 0, 8), "an idle channel takes a get");
     std::deque<Request> requests = posted();
+    transport::Fault refusal = transport::Fault::kRefused;
     if (requests.size() == 1 && is(requests[0], Kind::kKeyRequest)) {
       require(key.epoch != far_epoch_, "a hint of the peer's epoch is used");
       require(tell(Kind::kKeyReply, protocol::KeyReply{~key.region, 1, 1}).empty(),
@@ -150,6 +151,7 @@ class Keyring {
       requests = tell(Kind::kKeyReply, reply);
       grants_.erase(key.region);
       if (reply.granted != 0) grants_[key.region] = reply.rkey;
+      if (reply.rkey == protocol::KeyReply::kOverLimit) refusal = transport::Fault::kBroken;
     }
     require(wired_.interface.take_finished() == &get, "the get finishes");
     wired_.interface.buffers().give(*get.bounce);
@@ -157,7 +159,7 @@ class Keyring {
 
     if (key.epoch != far_epoch_ && !grants_.contains(key.region)) {
       reached("a refused key");
-      return require(requests.empty() && get.fault == transport::Fault::kRefused,
+      return require(requests.empty() && get.fault == refusal,
                      "without a hardware key from this link, nothing is posted");
     }
     require(requests.size() == 1 && get.fault == transport::Fault::kNone &&

@@ -21,10 +21,10 @@ struct Figure {
   long slack;
 };
 
-// A buffer pool grows by chunks, to a bound that traffic may reach only late, and pins each chunk
-// on its first use after a reset. So the two ranks may differ by this many from one time to
-// another.
-constexpr long kChunks = 6;
+// A rank's receives take three chunks of buffers, and its credits allow four more. Like regions,
+// which fit another, those are pinned on first use after each reset. So two ranks may differ by
+// this many from one time to another.
+constexpr long kChunks = 2 * 4 + 1;
 constexpr long kChunkKib = 2048;
 constexpr long kChunkHeapKib = 40;
 

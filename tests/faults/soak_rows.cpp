@@ -5,10 +5,8 @@
 #include <fstream>
 #include <thread>
 
+#include "../sanitize/heap.hpp"
 #include "rows.hpp"
-
-extern "C" [[gnu::weak, gnu::visibility("default")]] size_t sanitizer_heap() __asm__(
-    "__sanitizer_get_current_allocated_bytes");
 
 namespace fault_test {
 namespace {
@@ -150,14 +148,13 @@ void mixed_faults(int count, uint32_t last_ms) {
 Usage own_usage() {
   const hns_emu::Usage verbs = hns_emu::usage();
   const struct mallinfo2 heap = mallinfo2();
-  const bool sanitized = sanitizer_heap != nullptr;
   return {count_entries("/proc/self/fd"),
           status_field("Threads:"),
           static_cast<long>(verbs.contexts + verbs.channels + verbs.domains + verbs.regions +
                             verbs.cqs + verbs.srqs + verbs.qps),
           status_field("VmPin:"),
-          static_cast<long>((sanitized ? sanitizer_heap() : heap.uordblks + heap.hblkhd) / 1024),
-          sanitized
+          static_cast<long>(heap_in_use() / 1024),
+          is_sanitized()
               ? 0
               : status_field("VmData:") - static_cast<long>((heap.arena + heap.hblkhd) / 1024)};
 }

@@ -1,6 +1,5 @@
 // How endpoints begin, fail and end.
 #include <arpa/inet.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "../sanitize/heap.hpp"
 #include "scenarios.hpp"
 
 namespace ucp_test {
@@ -194,12 +194,11 @@ struct Usage {
   size_t resident;
 
   static Usage now() {
-    const struct mallinfo2 allocated = mallinfo2();
     size_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
     const std::filesystem::directory_iterator files("/proc/self/fd");
-    return {static_cast<size_t>(std::distance(begin(files), end(files))),
-            allocated.uordblks + allocated.hblkhd, pages * getpagesize()};
+    return {static_cast<size_t>(std::distance(begin(files), end(files))), heap_in_use(),
+            is_sanitized() ? 0 : pages * getpagesize()};
   }
 };
 

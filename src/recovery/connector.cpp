@@ -50,6 +50,7 @@ Time Connector::step(Time now, const std::string& obstacle) {
   if (site_.closing && !lingered_ &&
       std::ranges::all_of(peers_, [](const auto& entry) { return entry.second->ending(); })) {
     lingered_ = true;
+    retry_at_ = now;  // The program will reuse its memory, so the QPs go first if they can.
     stop("", now);
     next = std::min(next, keep_queues(now));
     linger_promise_.set_value();

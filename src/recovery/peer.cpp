@@ -137,7 +137,10 @@ bool Peer::fence() {
     return false;
   }
   destroy_link();
-  site_.links.prove_stopped(waited_ >= site_.timeout);
+  // A channel that has timed out still deserves a few tries at the proof.
+  fence_began_ = std::min(fence_began_, stepped_);
+  site_.links.prove_stopped(waited_ >= site_.timeout &&
+                            stepped_ - fence_began_ >= site_.timeout / 4);
   release_link();
   return true;
 }
@@ -156,6 +159,7 @@ void Peer::destroy_link() {
 void Peer::release_link() {
   if (!link_) return;
   site_.links.release(std::move(link_));
+  fence_began_ = kNever;
   waiters_.clear();
   const std::lock_guard lock(site_.interface.lock());
   channel_->drain();

@@ -119,6 +119,7 @@ class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
   std::optional<uint64_t> retired_when_up_;  // Empty if nothing was outstanding then.
   Time retry_at_;
   Time left_at_;
+  Time fence_began_ = kNever;
   std::string obstacle_;
   std::string local_obstacle_;  // The site's, while it lasts or the channel is ending.
 

@@ -50,10 +50,12 @@ Epoch::Epoch(uint64_t guid, const Signal& alarm) : alarm_(alarm), id_(next_epoch
   const auto limit = [](int offered, int wanted) {
     return static_cast<uint32_t>(std::min(offered, wanted));
   };
+  // A failed QP flushes all its work, and an overflow would hide the completion that says why.
+  const int queue_depth = std::min(attributes.max_qp_wr, attributes.max_cqe / 2);
   limits_ = {hns_ ? hns::kMaxInline : 64,
              limit(attributes.max_qp_init_rd_atom, 16),
              limit(attributes.max_qp_rd_atom, 16),
-             limit(attributes.max_qp_wr, 128),
+             limit(queue_depth, 128),
              attributes.max_srq > 0 ? limit(attributes.max_srq_wr, 512) : 0,
              limit(attributes.max_cqe, 4096)};
   if (hns_) page_ = hns::ResetPage(*context_);

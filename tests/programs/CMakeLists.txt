@@ -60,10 +60,10 @@ add_case(mpich4 one_sided 5 100)
 add_case(mpich5 one_sided 5 100)
 add_case(openmpi4 mpi4py 10 40)
 add_case(openmpi4 lammps 10 1500)
-add_script_test(programs.rig rig)
 add_script_test(programs.compatibility compatibility)
 
 set(add add_soak_test)
+add_script_test(rig.soak.programs rig)
 set(group programs.soak)
 add_case(openmpi5 one_sided 10 1000000)
 # Otherwise Open MPI takes a lock on the target for each fetch, and the workers mostly wait for it.

@@ -49,4 +49,4 @@ endforeach()
 
 add_ucp_test(ucp.perftest ucx perftest together)
 add_ucp_test(ucp.soak.perftest soak perftest each)
-add_ucp_test(rig.ucp "" rig)
+add_ucp_test(rig.soak.ucp soak rig)

@@ -10,3 +10,9 @@ target_link_libraries(mpi_bench PRIVATE MPI::MPI_CXX)
 
 set_target_properties(protocol_bench mpi_bench PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB benchmarks CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(benchmark IN LISTS benchmarks)
+  cmake_path(GET benchmark PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

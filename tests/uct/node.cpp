@@ -48,8 +48,9 @@ ucs_log_func_rc_t watch_log(const char*, unsigned, const char*, ucs_log_level_t 
   return outages().printed ? UCS_LOG_FUNC_RC_CONTINUE : UCS_LOG_FUNC_RC_STOP;
 }
 
-uct_component_h find_rebound() {
-  ucs_log_push_handler(watch_log);
+uct_component_h find_component(const std::string& name) {
+  static std::once_flag watching;
+  std::call_once(watching, ucs_log_push_handler, watch_log);
   uct_component_h* list = nullptr;
   unsigned count = 0;
   check(uct_query_components(&list, &count));
@@ -57,9 +58,9 @@ uct_component_h find_rebound() {
   for (unsigned i = 0; i < count; ++i) {
     uct_component_attr_t attributes{.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
     check(uct_component_query(list[i], &attributes));
-    if (std::strcmp(attributes.name, "rebound") == 0) return list[i];
+    if (attributes.name == name) return list[i];
   }
-  throw std::runtime_error("Rebound is not loaded");
+  throw std::runtime_error("UCX has not loaded " + name);
 }
 
 // Calls create(&handle), and owns the result.
@@ -103,17 +104,17 @@ int logged(const std::string& text) {
       recent.lines, [&](const Line& line) { return std::strstr(line.data(), text.c_str()); }));
 }
 
-Node::Node(const Options& options) {
-  static uct_component_h rebound = find_rebound();
-  component_ = rebound;
+Node::Node(const Options& options)
+    : stock_(options.stock), component_(find_component(stock_ ? "ib" : "rebound")) {
+  const char* transport = stock_ ? "rc_verbs" : "rebound";
   const char* named = options.port ? options.port : getenv("UCX_NET_DEVICES");
   const std::string port = named ? named : "hns_0:1";
   const std::string device = port.substr(0, port.find(':'));
   const auto md_config = make<uct_md_config_t*>(
-      [](auto* out) { return uct_md_config_read(rebound, nullptr, nullptr, out); },
+      [&](auto* out) { return uct_md_config_read(component_, nullptr, nullptr, out); },
       uct_config_release);
   md_ = make<uct_md_h>(
-      [&](auto* out) { return uct_md_open(rebound, device.c_str(), md_config.get(), out); },
+      [&](auto* out) { return uct_md_open(component_, device.c_str(), md_config.get(), out); },
       uct_md_close);
   async_ = make<ucs_async_context_t*>(
       [](auto* out) { return ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, out); },
@@ -128,7 +129,7 @@ Node::Node(const Options& options) {
                       UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
   if (options.handles_errors) params.field_mask |= UCT_IFACE_PARAM_FIELD_ERR_HANDLER;
   params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
-  params.mode.device = {"rebound", port.c_str()};
+  params.mode.device = {transport, port.c_str()};
   params.rx_headroom = kHeadroom;
   params.am_alignment = options.alignment;
   params.err_handler_arg = this;
@@ -137,7 +138,7 @@ Node::Node(const Options& options) {
     return UCS_OK;
   };
   const auto config = make<uct_iface_config_t*>(
-      [&](auto* out) { return uct_md_iface_config_read(md(), "rebound", nullptr, nullptr, out); },
+      [&](auto* out) { return uct_md_iface_config_read(md(), transport, nullptr, nullptr, out); },
       uct_config_release);
   iface_ = make<uct_iface_h>(
       [&](auto* out) { return uct_iface_open(md(), worker_.get(), &params, config.get(), out); },
@@ -157,6 +158,7 @@ Node::Node(const Options& options) {
 Address Node::address() const {
   Address own{};
   check(uct_iface_get_device_address(iface(), reinterpret_cast<uct_device_addr_t*>(&own.device)));
+  if (stock_) return own;
   check(uct_iface_get_address(iface(), reinterpret_cast<uct_iface_addr_t*>(&own.iface)));
   return own;
 }
@@ -175,6 +177,27 @@ Endpoint Node::connect(const Address& far) const {
   params.dev_addr = reinterpret_cast<const uct_device_addr_t*>(&far.device);
   params.iface_addr = reinterpret_cast<const uct_iface_addr_t*>(&far.iface);
   return make<uct_ep_h>([&](auto* out) { return uct_ep_create(&params, out); }, uct_ep_destroy);
+}
+
+Endpoint Node::unconnected() const {
+  const uct_ep_params_t params{.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = iface()};
+  return make<uct_ep_h>([&](auto* out) { return uct_ep_create(&params, out); }, uct_ep_destroy);
+}
+
+std::pair<Endpoint, Endpoint> Node::join(const Node& far) const {
+  if (!stock_) return {connect(far.address()), far.connect(address())};
+  const auto aim = [](const Endpoint& from, const Node& node, const Endpoint& to) {
+    const Address address = node.address();
+    std::array<char, 64> bytes{};
+    auto* end = reinterpret_cast<uct_ep_addr_t*>(&bytes);
+    check(uct_ep_get_address(to.get(), end));
+    check(uct_ep_connect_to_ep(from.get(),
+                               reinterpret_cast<const uct_device_addr_t*>(&address.device), end));
+  };
+  std::pair ends{unconnected(), far.unconnected()};
+  aim(ends.first, far, ends.second);
+  aim(ends.second, *this, ends.first);
+  return ends;
 }
 
 Memory::Memory(const Node& node, size_t length, uint8_t fill)

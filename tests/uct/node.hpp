@@ -60,6 +60,7 @@ class Node {
     bool handles_errors = true;
     size_t alignment = 1;
     const char* port = nullptr;  // By default UCX_NET_DEVICES, or else hns_0:1.
+    bool stock = false;          // On rc_verbs, to compare with.
   };
 
   Node() : Node(Options{}) {}
@@ -67,6 +68,9 @@ class Node {
 
   Address address() const;
   Endpoint connect(const Address& far) const;
+  // An endpoint each way, this node's first. It also serves rc_verbs, whose endpoints come in
+  // pairs.
+  std::pair<Endpoint, Endpoint> join(const Node& far) const;
   unsigned progress() const { return uct_worker_progress(worker_.get()); }
   // The descriptor to sleep on, or -1 if there is something to progress.
   int arm() const;
@@ -81,6 +85,9 @@ class Node {
   std::vector<std::pair<uct_ep_h, ucs_status_t>> failures;
 
  private:
+  Endpoint unconnected() const;
+
+  bool stock_;
   uct_component_h component_ = nullptr;
   Owned<uct_md_h> md_;
   Owned<ucs_async_context_t*> async_;

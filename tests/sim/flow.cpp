@@ -58,14 +58,17 @@ void Flow::open(Program& program) {
 }
 
 Operation Flow::draw() const {
-  Type type = flood_.value_or(dice().pick(
-      {Type::kMessage, Type::kMessage, Type::kMessage, Type::kPut, Type::kZeroCopyPut,
-       Type::kZeroCopyPut, Type::kAtomic, Type::kFetch, Type::kGet, Type::kBouncedGet}));
+  const auto any = [] {
+    return dice().pick({Type::kMessage, Type::kMessage, Type::kMessage, Type::kPut,
+                        Type::kZeroCopyPut, Type::kZeroCopyPut, Type::kAtomic, Type::kFetch,
+                        Type::kGet, Type::kBouncedGet});
+  };
+  Type type = theme_ && (flood_ || !dice().one_in(5)) ? *theme_ : any();
   auto length = static_cast<uint32_t>(dice().one_in(24) ? dice().spread(256, kLongestBuffered)
                                                         : 1 + dice().below(256));
   if (type != Type::kZeroCopyPut && dice().one_in(3)) length = 1 + length % 24;
   // Messages that share a frame share a credit.
-  if (flood_ == Type::kMessage) length = 2049;
+  if (flood_ && theme_ == Type::kMessage) length = 2049;
   if (!ledger.has_room(length)) type = Type::kMessage;
   if (type == Type::kMessage) return {type, std::max(length, Ledger::kShortestMessage)};
   if (type == Type::kAtomic || type == Type::kFetch) length = dice().pick({4U, 8U});
@@ -74,13 +77,19 @@ Operation Flow::draw() const {
 }
 
 void Flow::start_burst() {
-  flood_.reset();
-  if (job_.options.floods && dice().one_in(12)) {
-    flood_ = dice().pick({Type::kMessage, Type::kMessage, Type::kFetch, Type::kZeroCopyPut});
-    backlog_ += 270;
-  } else {
-    backlog_ += dice().spread(1, 15);
+  flood_ = job_.options.floods && dice().one_in(12);
+  theme_.reset();
+  if (flood_) {
+    theme_ = dice().pick({Type::kMessage, Type::kMessage, Type::kFetch, Type::kZeroCopyPut});
+  } else if (dice().one_in(4)) {
+    theme_ = dice().pick({Type::kZeroCopyPut, Type::kZeroCopyPut, Type::kZeroCopyPut, Type::kGet,
+                          Type::kMessage, Type::kPut});
   }
+  issue(flood_ ? 270 : dice().spread(theme_ ? 3 : 1, theme_ ? 31 : 15));
+}
+
+void Flow::issue(uint32_t operations) {
+  backlog_ += operations;
   used_at_ = now();
   const Program::Guard lock(*initiator_);
   send_backlog();

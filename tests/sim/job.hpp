@@ -38,6 +38,7 @@ class Flow : public transport::Sender {
   // For the initiator. Those that take no lock expect it to be held.
   void open(Program& program);
   void start_burst();
+  void issue(uint32_t operations);
   void check_peer();
   void close();
   void on_failure();
@@ -90,8 +91,9 @@ class Flow : public transport::Sender {
   bool revocable_ = false;
   Time used_at_;
 
-  uint32_t backlog_ = 0;  // Operations that wait for room.
-  std::optional<Operation::Type> flood_;
+  uint32_t backlog_ = 0;                  // Operations that wait for room.
+  std::optional<Operation::Type> theme_;  // Most of the burst is of this type,
+  bool flood_ = false;                    // or all of it.
   std::deque<Transfer> transfers_;
   size_t transfers_done_ = 0;  // All before this one.
   std::vector<Flush> flushes_;
@@ -176,6 +178,7 @@ class Program {
   void act();
   void offer();
   void connect();
+  void scatter();
   void rest(Time until);
   bool progress();
   void deliver(const transport::Buffer& frame);

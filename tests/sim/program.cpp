@@ -207,6 +207,14 @@ void Program::connect() {
   if (job_.offers.size() < 3) offer();
 }
 
+// A burst that goes round the endpoints, with no poll in between.
+void Program::scatter() {
+  while (endpoints_.size() < 3 && !job_.offers.empty() && !left() && !dice().one_in(4)) connect();
+  for (size_t turn = 0, turns = dice().spread(4, 31); turn < turns && !left(); ++turn) {
+    endpoints_[turn % endpoints_.size()]->issue(1);
+  }
+}
+
 void Program::act() {
   const Options& options = job_.options;
   if (dice().one_in(16)) habit_ = draw_habit();
@@ -223,6 +231,8 @@ void Program::act() {
     flow.close();
   } else if (dice().one_in(20)) {
     flow.check_peer();
+  } else if (dice().one_in(10)) {
+    scatter();
   } else {
     flow.start_burst();
   }

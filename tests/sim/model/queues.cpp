@@ -45,18 +45,25 @@ void trace_post(const Qp& qp, const Request& request, const ibv_send_wr& wanted)
             header.wants_ack != 0 ? ", wants an ack" : "");
 }
 
-int post_send(ibv_qp* handle, ibv_send_wr* wanted, ibv_send_wr**) {
-  Qp& qp = use<Qp>(handle);
-  const bool rings = doorbell(qp);
-  if (post_fails(qp.device())) return ENOMEM;
+// The provider takes a chain up to the request that it refuses, and rings once for those before.
+template <class Wanted>
+Wanted* draw_refused(Device& device, Wanted* chain) {
+  if (!post_fails(device)) return nullptr;
+  Wanted* refused = chain;
+  while (refused->next && !dice().one_in(3)) refused = refused->next;
+  if (refused != chain) mark<"sim: a chain is refused part-way">();
+  return refused;
+}
+
+void enqueue(Qp& qp, const ibv_send_wr& wanted) {
   SIM_REQUIRE(qp.posted - qp.freed < qp.cap.max_send_wr, "a send queue overflows");
-  SIM_REQUIRE(wanted->num_sge <= static_cast<int>(qp.cap.max_send_sge), "too many segments");
+  SIM_REQUIRE(wanted.num_sge <= static_cast<int>(qp.cap.max_send_sge), "too many segments");
   Request& request =
-      qp.sends.emplace_back(Request{wanted->wr_id, wanted->opcode, wanted->send_flags, qp.send_psn,
-                                    0, wanted->wr.rdma.remote_addr, wanted->wr.rdma.rkey});
+      qp.sends.emplace_back(Request{wanted.wr_id, wanted.opcode, wanted.send_flags, qp.send_psn, 0,
+                                    wanted.wr.rdma.remote_addr, wanted.wr.rdma.rkey});
   ++qp.posted;
   qp.send_psn = (qp.send_psn + 1) & 0xffffff;
-  for (const ibv_sge& part : std::span(wanted->sg_list, wanted->num_sge)) {
+  for (const ibv_sge& part : std::span(wanted.sg_list, wanted.num_sge)) {
     if ((request.flags & IBV_SEND_INLINE) == 0) {
       request.segments[request.count++] = part;
     } else {
@@ -66,7 +73,16 @@ int post_send(ibv_qp* handle, ibv_send_wr* wanted, ibv_send_wr**) {
     }
     request.length += part.length;
   }
-  if (scheduler().tracing()) trace_post(qp, request, *wanted);
+  if (scheduler().tracing()) trace_post(qp, request, wanted);
+}
+
+int post_send(ibv_qp* handle, ibv_send_wr* chain, ibv_send_wr** bad) {
+  Qp& qp = use<Qp>(handle);
+  const bool rings = doorbell(qp);
+  ibv_send_wr* refused = draw_refused(qp.device(), chain);
+  if (refused) *bad = refused;
+  if (refused == chain) return ENOMEM;
+  for (; chain != refused; chain = chain->next) enqueue(qp, *chain);
   if (!rings) {
     mark<"sim: a doorbell is lost">();
   } else if (qp.state == IBV_QPS_ERR) {
@@ -74,17 +90,18 @@ int post_send(ibv_qp* handle, ibv_send_wr* wanted, ibv_send_wr**) {
   } else {
     qp.ring_doorbell();
   }
-  return 0;
+  return refused ? ENOMEM : 0;
 }
 
-int post_receives(const Object& queue, Receives& receives, const ibv_recv_wr* wanted) {
+int post_receives(const Object& queue, Receives& receives, ibv_recv_wr* chain, ibv_recv_wr** bad) {
   const bool rings = doorbell(queue);
-  if (post_fails(device_of(queue))) return ENOMEM;
-  for (; wanted && rings; wanted = wanted->next) {
+  ibv_recv_wr* refused = draw_refused(device_of(queue), chain);
+  if (refused) *bad = refused;
+  for (; chain != refused && rings; chain = chain->next) {
     SIM_REQUIRE(receives.posted.size() < receives.depth, "a receive queue overflows");
-    receives.posted.push_back({wanted->wr_id, *wanted->sg_list});
+    receives.posted.push_back({chain->wr_id, *chain->sg_list});
   }
-  return 0;
+  return refused ? ENOMEM : 0;
 }
 
 int poll_cq(ibv_cq* handle, int most, ibv_wc* entries) {
@@ -141,11 +158,11 @@ void offer_queue_operations(ibv_context& context) {
   context.ops.poll_cq = poll_cq;
   context.ops.req_notify_cq = req_notify_cq;
   context.ops.post_send = post_send;
-  context.ops.post_recv = [](ibv_qp* qp, ibv_recv_wr* wanted, ibv_recv_wr**) {
-    return post_receives(use<Qp>(qp), use<Qp>(qp).own_receives, wanted);
+  context.ops.post_recv = [](ibv_qp* qp, ibv_recv_wr* wanted, ibv_recv_wr** bad) {
+    return post_receives(use<Qp>(qp), use<Qp>(qp).own_receives, wanted, bad);
   };
-  context.ops.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* wanted, ibv_recv_wr**) {
-    return post_receives(use<Srq>(srq), use<Srq>(srq).receives, wanted);
+  context.ops.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* wanted, ibv_recv_wr** bad) {
+    return post_receives(use<Srq>(srq), use<Srq>(srq).receives, wanted, bad);
   };
 }
 

@@ -10,6 +10,7 @@ target_link_libraries(hns_emu_probe INTERFACE ${CMAKE_DL_LIBS})
 # The NIC. It runs inside the emulated programs, and in the supervisor for work that has to wait.
 add_library(hns_emu_nic STATIC
   nic/completion.cpp
+  nic/counts.cpp
   nic/dma.cpp
   nic/events.cpp
   nic/fabric.cpp
@@ -57,6 +58,7 @@ add_executable(hns-emu
   supervisor/main.cpp
   supervisor/options.cpp
   supervisor/process.cpp
+  supervisor/record.cpp
   supervisor/reset.cpp
   supervisor/stream.cpp
   supervisor/sysfs.cpp

@@ -57,4 +57,8 @@ inline Usage usage() {
   return present() ? probe()->usage() : Usage{};
 }
 
+inline Counts counts() {
+  return present() ? probe()->counts() : Counts{};
+}
+
 }  // namespace hns_emu

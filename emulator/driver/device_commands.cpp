@@ -49,7 +49,7 @@ int query_device(const Command& command) {
       .vendor_id = kVendorId,
       .vendor_part_id = model().chip.part_id,
       .hw_ver = model().chip.hardware_version,
-      .max_qp = kMaxQps,
+      .max_qp = model().max_qps,
       .max_qp_wr = kMaxQueueDepth,
       .device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_RC_RNR_NAK_GEN,
       .max_sge = kMaxSges,

@@ -92,9 +92,10 @@ void ring_send(const ibv_qp& handle) {
     return;
   }
   if (!fabric().has_traffic && !fabric().has_traffic.exchange(true)) fabric().orders.bell.ring();
-  follow(qp->send_head, qp->send_record);
+  const uint16_t posted = follow(qp->send_head, qp->send_record);
   qp->lost_head.store(qp->send_head, std::memory_order_relaxed);
   Access sender(*qp, qp->sender);
+  qp->counts.note_doorbell(posted);
   transmit(sender);
 }
 
@@ -115,7 +116,9 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   const int result = provider_post_recv.load()(handle, first, bad);
   track<Qp>(*handle, first, result, bad);
   Qp* qp = listener<Qp>(*handle);
-  if (qp != nullptr && qp->receive_record != 0) follow(qp->queue.head, qp->receive_record);
+  if (qp != nullptr && qp->receive_record != 0) {
+    qp->queue.counts.note_doorbell(follow(qp->queue.head, qp->receive_record));
+  }
   return result;
 }
 
@@ -127,7 +130,10 @@ int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   const ibv_recv_wr* end = result == 0 ? nullptr : *bad;
   uint16_t posted = 0;
   for (const ibv_recv_wr* request = first; request != end; request = request->next) ++posted;
-  if (Srq* srq = listener<Srq>(*handle)) srq->queue.head += posted;
+  if (Srq* srq = listener<Srq>(*handle)) {
+    srq->queue.head += posted;
+    srq->queue.counts.note_doorbell(posted);
+  }
   return result;
 }
 

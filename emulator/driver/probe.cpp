@@ -75,9 +75,13 @@ Usage count_usage() {
   return usage;
 }
 
+Counts read_counts() {
+  return join_run() ? count_traffic() : Counts{};
+}
+
 }  // namespace
 
 extern const Probe kProbe EXPORT_AS(hns_emu_probe);
-const Probe kProbe{order_fault, hurry_fault, await_fault, set_forbidden, count_usage};
+const Probe kProbe{order_fault, hurry_fault, await_fault, set_forbidden, count_usage, read_counts};
 
 }  // namespace hns_emu

@@ -21,6 +21,21 @@ struct Usage {
   bool operator==(const Usage&) const = default;
 };
 
+/// The traffic of the whole run so far: all processes and all devices.
+struct Counts {
+  uint64_t send_requests;
+  uint64_t receive_requests;
+  uint64_t send_doorbells;
+  uint64_t receive_doorbells;
+  uint64_t completions;
+  uint64_t payload_bytes;
+  uint64_t wire_bytes;
+  uint64_t most_qps;     // that one device has had at once
+  uint64_t refused_qps;  // at the limit
+
+  bool operator==(const Counts&) const = default;
+};
+
 /// What the preloaded driver exports, as `hns_emu_probe`.
 struct Probe {
   /// Returns null, or why the fault was refused.
@@ -29,6 +44,7 @@ struct Probe {
   void (*await_calm)();
   void (*set_forbidden)(const void* address, size_t length, bool forbidden);
   Usage (*usage)();
+  Counts (*counts)();
 };
 
 }  // namespace hns_emu

@@ -56,6 +56,18 @@ void add_to_users(const Qp& qp, int change) {
   if (qp.srq != kNone) fabric().srqs[qp.srq].users += change;
 }
 
+/// Needs the table lock. The lowest free number is taken, so all below it are in use.
+bool take_number(Qp& qp) {
+  Device& device = device_of(qp);
+  qp.number = device.qp_numbers.add(slot_of(qp), model().max_qps);
+  if (qp.number == kNone) {
+    ++device.refused_qps;
+    return false;
+  }
+  device.most_qps = std::max(device.most_qps.load(), qp.number - kFirstQpNumber + 1);
+  return true;
+}
+
 }  // namespace
 
 int create_qp(const Command& command) {
@@ -74,6 +86,7 @@ int create_qp(const Command& command) {
                                {rings.sdb_addr, rings.db_addr}});
   if (charge.error() != 0) return charge.error();
 
+  bool is_refused = false;
   Qp* qp = create<Qp>(command.file.owner, request.pd_handle, [&](Qp& fresh) {
     fresh.user_handle = request.user_handle;
     fresh.is_datagram = request.qp_type == IBV_QPT_UD;
@@ -87,10 +100,10 @@ int create_qp(const Command& command) {
     fresh.queue.ring = layout.receive;
     fresh.send_record = rings.sdb_addr;
     fresh.receive_record = rings.db_addr;
-    fresh.number = device_of(fresh).qp_numbers.add(slot_of(fresh));
-    return fresh.number != kNone;
+    is_refused = !take_number(fresh);
+    return !is_refused;
   });
-  if (qp == nullptr) return errno;
+  if (qp == nullptr) return is_refused ? model().flavor.out_of_qps : errno;
   charge.hand_to(*qp);
   add_to_users(*qp, 1);
   {

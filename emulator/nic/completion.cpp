@@ -82,6 +82,7 @@ void complete(const Qp& qp, const Completion& completion) {
                           static_cast<uint32_t>(completion.index) << 16;
   std::atomic_ref(words[kHeader]).store(header, std::memory_order_release);
   ++cq.produced;
+  cq.completions += 1;
 
   const bool urgent = completion.solicited || completion.status != Status::kSuccess;
   if (cq.arming >= (urgent ? Arming::kSolicited : Arming::kAny)) notify(cq);

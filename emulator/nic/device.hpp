@@ -15,6 +15,7 @@ inline constexpr uint32_t kFirstNodeMinor = 192;
 
 inline constexpr uint32_t kMaxDevices = 16;
 inline constexpr uint32_t kMaxQps = 1 << 16;
+inline constexpr uint32_t kFirstQpNumber = 8;
 inline constexpr uint32_t kMaxRegions = 1 << 20;
 inline constexpr uint32_t kMaxCqs = 1 << 14;
 inline constexpr uint32_t kMaxSrqs = 1 << 12;
@@ -86,7 +87,9 @@ class Device {
   std::atomic<uint32_t> lost_posts;
   /// Makes atomics atomic among themselves.
   Mutex atomics;
-  Directory<kMaxQps, 8> qp_numbers;
+  std::atomic<uint32_t> most_qps;
+  std::atomic<uint64_t> refused_qps;
+  Directory<kMaxQps, kFirstQpNumber> qp_numbers;
   Directory<kMaxRegions, 1> key_indexes;
 
  private:

@@ -1,6 +1,7 @@
 // What differs between chips and between kernels.
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 
 namespace hns_emu {
@@ -29,6 +30,7 @@ struct Flavor {
   bool skips_early;    // Commands succeed falsely from stage A, not C.
   bool warns_early;    // Stage A raises a DEVICE_FATAL of its own.
   bool has_port_events;
+  int out_of_qps = ENOSPC;  // what creating one gives when no number is free
 };
 
 struct Model {
@@ -36,6 +38,7 @@ struct Model {
   Flavor flavor;
   bool has_srq;
   bool provider_flushes;  // as openEuler's does
+  uint32_t max_qps;       // on each device
 };
 
 }  // namespace hns_emu

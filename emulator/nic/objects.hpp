@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "nic/counts.hpp"
 #include "nic/device.hpp"
 
 namespace hns_emu {
@@ -110,6 +111,7 @@ struct Cq : Object {
   uint32_t channel_events_read;
 
   Mutex lock;
+  Tally completions;
   uint32_t produced;
   uint32_t consumed;  // at least
   Arming arming;
@@ -142,9 +144,9 @@ struct ReceiveQueue {
   static constexpr uint32_t kCachedSges = 128;
 
   std::atomic<uint16_t> head;  // as last rung
-  std::byte gap[64];           // The owner writes `head`, and its peers the rest.
+  ReceiveCounts counts;
 
-  Ring ring;
+  alignas(64) Ring ring;  // The owner writes what is above, and its peers the rest.
   Mutex lock;
   uint16_t next;
   // The ring is in another process, so requests are fetched several at a time.
@@ -230,6 +232,7 @@ struct Qp : Object {
   uint32_t send_psn;
   Retries retries;
   Unanswered unanswered;
+  SendCounts counts;
 
   alignas(64) Side receiver;
   uint32_t expected_psn;

@@ -80,9 +80,14 @@ class Pool {
 template <uint32_t N, uint32_t kFirst>
 class Directory {
  public:
-  uint32_t add(uint32_t slot) {
+  /// Gives kNone if `most` numbers are taken.
+  uint32_t add(uint32_t slot, uint32_t most = N) {
     const uint32_t index = numbers_.take();
     if (index == kNone) return kNone;
+    if (index >= most) {
+      numbers_.give_back(index);
+      return kNone;
+    }
     entries_[index] = slot + 1;
     return index + kFirst;
   }

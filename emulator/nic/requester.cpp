@@ -90,6 +90,7 @@ void acknowledge(Qp& qp, const Request& request) {
   const uint16_t index = qp.send_next++;
   qp.send_psn = psn_after(qp.send_psn, request);
   qp.retries = {};
+  qp.counts.note_acknowledged(request);
   if (qp.unanswered.landed > 0) --qp.unanswered.landed;
   if (!request.signalled) return;
   complete(

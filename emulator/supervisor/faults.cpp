@@ -1,7 +1,5 @@
 #include "supervisor/faults.hpp"
 
-#include <fcntl.h>
-
 #include <nlohmann/json.hpp>
 
 #include "nic/fabric.hpp"
@@ -96,11 +94,7 @@ std::vector<std::string> fault_kinds() {
 }
 
 Faults::Faults(const Options& options, std::span<DeviceFiles> devices)
-    : options_(options), devices_(devices), random_(options.seed) {
-  if (!options.log.empty()) {
-    log_ = UniqueFd(check(open(options.log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
-                          "cannot write the log " + options.log));
-  }
+    : options_(options), devices_(devices), random_(options.seed), log_("the log", options.log) {
   thread_ = start_thread([this](const std::stop_token& stop) { serve(stop); });
 }
 
@@ -165,7 +159,6 @@ void Faults::inject(const std::string& kind, const std::string& target, Time len
 }
 
 void Faults::log(const std::string& kind, const Fault& fault) {
-  if (!log_) return;
   nlohmann::ordered_json entry = {
       {"fault", ++logged_},
       {"kind", kind},
@@ -178,8 +171,7 @@ void Faults::log(const std::string& kind, const Fault& fault) {
   };
   for (const auto& [name, word] : fault.words) entry[name] = word;
   for (const auto& [name, number] : fault.numbers) entry[name] = number;
-  const std::string line = entry.dump() + "\n";
-  check(write(log_.get(), line.data(), line.size()), "cannot write the log " + options_.log);
+  log_.write(entry);
 }
 
 }  // namespace hns_emu

@@ -10,6 +10,7 @@
 #include "nic/orders.hpp"
 #include "supervisor/fault.hpp"
 #include "supervisor/options.hpp"
+#include "supervisor/record.hpp"
 
 namespace hns_emu {
 
@@ -35,7 +36,7 @@ class Faults {
   std::vector<std::string> ordered_deck_;  // for programs that ask for "all"
   std::map<std::string, uint64_t> turns_;
   uint64_t logged_ = 0;
-  UniqueFd log_;
+  Record log_;
   std::jthread thread_;
 };
 

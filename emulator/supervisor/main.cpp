@@ -8,6 +8,7 @@
 #include "supervisor/faults.hpp"
 #include "supervisor/options.hpp"
 #include "supervisor/process.hpp"
+#include "supervisor/record.hpp"
 #include "supervisor/sysfs.hpp"
 #include "supervisor/system.hpp"
 #include "supervisor/worker.hpp"
@@ -52,6 +53,7 @@ bool report_offences() {
 }
 
 int supervise(const Options& options) {
+  const Record counts("the counts", options.counts);
   const TemporaryFolder folder;
   Process process(folder.path());
   const UniqueFd memory = publish_memory(folder.path() / kFabricName, sizeof(Fabric));
@@ -69,6 +71,7 @@ int supervise(const Options& options) {
       start_worker(fabric().waiting_qps, [](uint32_t slot) { return attend(fabric().qps[slot]); });
   const Faults faults(options, devices);
   const int status = process.run(options.command);
+  counts.write(count_traffic());
   return report_offences() ? kOffended : status;
 }
 

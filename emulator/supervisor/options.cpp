@@ -27,9 +27,13 @@ constexpr Named<Flavor> kFlavors[] = {
     {"linux-6.1", {}},
     {"linux-2021", {.skips_early = true}},
     {"openeuler-5.10",
-     {.page = {.exists = true, .key_offset = 48, .changed = 1, .is_freed = true}}},
+     {.page = {.exists = true, .key_offset = 48, .changed = 1, .is_freed = true},
+      .out_of_qps = ENOMEM}},
     {"openeuler-4.19",
-     {.page = {.exists = true, .changed = 1}, .skips_early = true, .warns_early = true}},
+     {.page = {.exists = true, .changed = 1},
+      .skips_early = true,
+      .warns_early = true,
+      .out_of_qps = EPERM}},
 };
 
 std::vector<std::string> names_in(const auto& table) {
@@ -70,6 +74,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   std::string flavor = "upstream";
   std::string provider = "stock";
   bool no_srq = false;
+  uint32_t max_qps = kMaxQps;
   std::vector<std::string> tolerated;
   const std::vector<std::string> offences(std::begin(kOffenceNames), std::end(kOffenceNames));
 
@@ -95,6 +100,9 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       ->check(one_of({"stock", "openeuler"}))
       ->capture_default_str();
   app.add_flag("--no-srq", no_srq, "The firmware offers no shared receive queues");
+  add("--max-qp", max_qps, "N", "Most QPs on each device, for all processes together")
+      ->check(CLI::Range(1U, kMaxQps))
+      ->capture_default_str();
   add_list("--fault", options.faults, "KIND", "Faults to draw from", fault_kinds());
   add("--target", options.target, "DEVICE", "The only device to fail (default: any)");
   add("--every", options.every_ms, "MS", "Mean time from the end of a fault to the next")
@@ -108,6 +116,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       ->check(whole_number())
       ->capture_default_str();
   add("--log", options.log, "FILE", "Gets one JSON line for each fault");
+  add("--counts", options.counts, "FILE", "Gets the traffic counts as JSON, at the end");
   add_list("--tolerate", tolerated, "OFFENCE", "Offences that do not fail the run", offences);
 
   const char* inside = "Inside a run, with no COMMAND";
@@ -126,8 +135,8 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       throw CLI::ValidationError("--strike, --hurry and --await-calm take no COMMAND");
     }
     if (end - dashes < 2) throw CLI::RequiredError("A COMMAND after '--'");
-    options.model = {look_up(kChips, chip), look_up(kFlavors, flavor), !no_srq,
-                     provider != "stock"};
+    options.model = {look_up(kChips, chip), look_up(kFlavors, flavor), !no_srq, provider != "stock",
+                     max_qps};
     if (options.model.provider_flushes && !options.model.flavor.page.exists) {
       throw CLI::ValidationError("--provider", "'openeuler' needs a --flavor with a reset page");
     }

@@ -25,6 +25,7 @@ struct Options {
   uint64_t count = UINT64_MAX;
   uint64_t seed = 1;
   std::string log;
+  std::string counts;
   uint32_t tolerated = 0;  // a bit for each Offence
   std::vector<std::string> command;
 

@@ -25,6 +25,8 @@ expect 125 'only inside a run' "$emu" --strike reset
 expect 125 "'fire' is not supported" "$emu" -- "$emu" --strike fire
 expect 125 "'hns_1' is not supported" "$emu" -- "$emu" --strike reset --target hns_1
 refuses '--devices' --devices 0
+refuses '--max-qp' --max-qp 0
+refuses 'cannot write the counts' --counts "$scratch/missing/counts"
 refuses '--down' --down 0
 refuses '--every' --every soon
 refuses '--count' --count -1
@@ -46,6 +48,13 @@ expect 0 '^libm.so.6:/.*hns-emu' env LD_PRELOAD=libm.so.6 "$emu" -- printenv LD_
 # One run inside another has devices of its own, and leaves the outer one's alone.
 expect 0 '^3 1$' "$emu" -- sh -c \
   'echo $("$0" --devices 3 -- ibv_devices | grep -c hns_) $(ibv_devices | grep -c hns_)' "$emu"
+
+# The counts are of all processes, and are written also if the command fails.
+expect 3 status "$emu" --counts "$scratch/counts" -- sh -c \
+  'for i in 1 2; do "$0" --gtest_filter=Counts.AChain*; done; exit 3' "$verbs_test"
+expect 0 true jq -e '. == {send_requests: 8, receive_requests: 8, send_doorbells: 4,
+  receive_doorbells: 4, completions: 12, payload_bytes: 64, wire_bytes: 1088,
+  most_qps: 2, refused_qps: 0}' "$scratch/counts"
 
 log=$scratch/log
 faults=("$emu" --devices 2 --fault reset --every 20 --down 30 --log "$log")

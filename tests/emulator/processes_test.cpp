@@ -66,6 +66,16 @@ bool sleep_until_killed(Node&) {
   return pause() == 0;
 }
 
+TEST(MaxQp, IsSharedByProcesses) {
+  Node node;
+  Peer peer(node, sleep_until_killed);
+  const Node last;
+  const auto can_create = [&] { return decltype(Node::qp)(node.create_qp()) != nullptr; };
+  EXPECT_FALSE(can_create());
+  peer.signal_and_wait(SIGKILL);
+  EXPECT_TRUE(eventually(can_create));
+}
+
 TEST(Processes, AStoppedTargetIsWrittenAndRead) {
   Node node;
   Peer peer(node, sleep_until_killed);

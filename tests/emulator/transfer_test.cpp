@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "emulator/probe.hpp"
 #include "node.hpp"
 
 namespace emulator_test {
@@ -175,6 +176,61 @@ TEST(Transfer, AQpWorksAgainAfterAReturnToReset) {
   a.post(IBV_WR_RDMA_WRITE, 200, 1);
   EXPECT_EQ(a.sent().wr_id, 200U);
   EXPECT_EQ(b.bytes(0, 201), a.bytes(0, 201));
+}
+
+/// Wire bytes of one request and its answer. Over IPv4, each packet has 62 beside its own headers.
+uint64_t wire_bytes(ibv_wr_opcode opcode, uint32_t length, const Shape& shape = {}) {
+  auto [a, b] = Pair(shape);
+  b.post_receive(0, 16384);
+  const hns_emu::Counts before = hns_emu::counts();
+  a.post(opcode, 0, length);
+  EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(hns_emu::counts().payload_bytes - before.payload_bytes, length);
+  return hns_emu::counts().wire_bytes - before.wire_bytes;
+}
+
+TEST(Counts, WireBytesHoldHeadersPaddingAndAnswers) {
+  EXPECT_EQ(wire_bytes(IBV_WR_SEND, 5), 62 + 8 + 66U);
+  EXPECT_EQ(wire_bytes(IBV_WR_SEND, 4097), 2 * 62 + 4100 + 66U);
+  EXPECT_EQ(wire_bytes(IBV_WR_SEND, 4096, {.mtu = IBV_MTU_1024}), 4 * 62 + 4096 + 66U);
+  EXPECT_EQ(wire_bytes(IBV_WR_SEND, 8, {.gid_index = 5}), 82 + 8 + 86U);
+  EXPECT_EQ(wire_bytes(IBV_WR_SEND, 8, {.type = IBV_QPT_UD}), 70 + 8U);
+  EXPECT_EQ(wire_bytes(IBV_WR_RDMA_WRITE, 8), 78 + 8 + 66U);
+  EXPECT_EQ(wire_bytes(IBV_WR_RDMA_WRITE_WITH_IMM, 8), 82 + 8 + 66U);
+  EXPECT_EQ(wire_bytes(IBV_WR_RDMA_READ, 8), 78 + 66 + 8U);
+  EXPECT_EQ(wire_bytes(IBV_WR_RDMA_READ, 12288), 78 + 66 + 62 + 66 + 12288U);
+  EXPECT_EQ(wire_bytes(IBV_WR_ATOMIC_FETCH_AND_ADD, 8), 90 + 74U);
+}
+
+TEST(Counts, AChainIsOneDoorbellAndOutlivesItsQp) {
+  for (const bool shared : {false, true}) {
+    hns_emu::Counts expected = hns_emu::counts();
+    {
+      auto [a, b] = Pair({.shared_receives = shared});
+      ibv_sge range = b.range(0, 8);
+      ibv_recv_wr second{.sg_list = &range, .num_sge = 1};
+      ibv_recv_wr first{.next = &second, .sg_list = &range, .num_sge = 1};
+      ibv_recv_wr* bad = nullptr;
+      ASSERT_EQ(shared ? ibv_post_srq_recv(b.srq.get(), &first, &bad)
+                       : ibv_post_recv(b.qp.get(), &first, &bad),
+                0);
+      ibv_send_wr signalled = a.request(IBV_WR_SEND, 0, 8);
+      ibv_send_wr silent = signalled;
+      silent.send_flags = 0;
+      silent.next = &signalled;
+      a.post(silent);
+      EXPECT_EQ(a.sent().status, IBV_WC_SUCCESS);
+    }
+    expected.send_requests += 2;
+    expected.receive_requests += 2;
+    expected.send_doorbells += 1;
+    expected.receive_doorbells += 1;
+    expected.completions += 3;
+    expected.payload_bytes += 16;
+    expected.wire_bytes += uint64_t{2} * (62 + 8 + 66);
+    expected.most_qps = 2;
+    EXPECT_EQ(hns_emu::counts(), expected);
+  }
 }
 
 }  // namespace

@@ -69,6 +69,30 @@ TEST(NoSrq, IsSaidAndRefused) {
   EXPECT_THROW(Node({.shared_receives = true}), std::system_error);
 }
 
+int error_of_creating_qp(const Node& node) {
+  return decltype(Node::qp)(node.create_qp()) ? 0 : errno;
+}
+
+TEST(MaxQp, IsSaidAndRefusedOnEachDeviceAlone) {
+  auto [a, b] = Pair();
+  Node last;
+  EXPECT_EQ(attributes_of(a).max_qp, 3);
+  const uint64_t refused = hns_emu::counts().refused_qps;
+  EXPECT_EQ(error_of_creating_qp(a), ENOSPC);
+  EXPECT_EQ(error_of_creating_qp(Node({.device = "hns_1"})), 0);
+  last.qp.reset();
+  EXPECT_EQ(error_of_creating_qp(a), 0);
+  EXPECT_EQ(hns_emu::counts().most_qps, 3U);
+  EXPECT_EQ(hns_emu::counts().refused_qps, refused + 1);
+}
+
+TEST(MaxQp, StartsAfreshAfterAReset) {
+  const Node old[3];
+  pass_through("reset");
+  const Node fresh[3];
+  EXPECT_EQ(error_of_creating_qp(fresh[0]), ENOSPC);
+}
+
 /// Whether a WRITE lands that is posted once the port is down, and `prepare` has run.
 bool lands_in_reset(const std::function<void(Node& target)>& prepare) {
   auto [a, b] = Pair();

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "transport/handles.hpp"
+
+namespace rebound::transport {
+
+// What the kernel announces to every process that cares to listen. It is only a hint to look again:
+// it may be about something else, come early, or in some containers not come at all.
+class News {
+ public:
+  enum class Topic : uint8_t {
+    kDevices,  // An RDMA device has been added.
+    kPorts,    // A network interface or an address has changed. hns has no event for its port.
+  };
+
+  explicit News(Topic topic);
+
+  int fd() const { return fd_.get(); }
+  // Empties fd(). Whether any of that was on the topic.
+  bool take();
+
+ private:
+  Topic topic_;
+  Fd fd_;
+};
+
+}  // namespace rebound::transport

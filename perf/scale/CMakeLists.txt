@@ -1,0 +1,5 @@
+find_package(fmt REQUIRED)
+
+add_executable(scale_bench main.cpp pairs.cpp party.cpp)
+target_link_libraries(scale_bench PRIVATE scale_harness fmt::fmt)
+set_target_properties(scale_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

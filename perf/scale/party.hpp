@@ -1,0 +1,71 @@
+// Two processes that are joined by either transport, each bound to a core as a launcher would.
+#pragma once
+
+#include <deque>
+
+#include "cases.hpp"
+
+namespace scale_bench {
+
+inline constexpr size_t kMostPeers = 16;
+
+// What the two processes share.
+struct Meeting {
+  struct Card {
+    Address address;
+    std::array<char, 64> endpoint;
+  };
+
+  std::array<std::array<Card, kMostPeers>, 2> cards;
+  std::array<std::atomic<int>, 2> steps;
+  PackedKey key;
+  pid_t far_process;
+  alignas(64) uint64_t word;                   // The far side's registered memory.
+  alignas(64) std::atomic<uint64_t> received;  // By the far side.
+};
+
+// The near party has one interface, and the far party one for each of its peers.
+class Party {
+ public:
+  Party(Meeting& shared, bool is_far, bool stock, size_t peers);
+
+  void progress() const {
+    for (const Node& node : nodes) node.progress();
+  }
+  template <class Done>
+  void spin_until(Done done) const {
+    while (!done()) progress();
+  }
+  // Calls `start` until it finds resources.
+  template <class Start>
+  ucs_status_t submit(Start start) const {
+    ssize_t result = 0;
+    spin_until([&] { return (result = start()) != UCS_ERR_NO_RESOURCE; });
+    if (result < 0) check(static_cast<ucs_status_t>(result));
+    return static_cast<ucs_status_t>(result);
+  }
+  // Sends the peer its next number, in the cheapest way that the transport has for that size.
+  void send(size_t peer, size_t size);
+
+  Meeting& meeting;
+  std::deque<Node> nodes;
+  std::vector<Endpoint> endpoints;
+  std::array<uint64_t, kMostPeers> sent{};
+  uint64_t received = 0;  // Messages, each checked for its number.
+
+ private:
+  void keep_step(bool is_far) const;
+
+  size_t max_short_ = 0;
+  std::array<uint64_t, kMostPeers> expected_{};
+};
+
+// Returns what `near` does, and then kills the far process. Before either function is called, each
+// endpoint has carried a message.
+double between_two(bool stock, size_t peers, const std::function<double(Party&)>& near,
+                   const std::function<void(Party&)>& far);
+
+// To the first or the second of the cores that this process may use.
+void bind_to_core(bool second);
+
+}  // namespace scale_bench

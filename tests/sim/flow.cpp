@@ -109,7 +109,7 @@ void Flow::send_backlog() {
     used_at_ = now();
     if (!has_room(wanted.type)) {
       if (failure.fault == Fault::kNone) mark<"sim: an operation finds no room">();
-      return;
+      return initiator_->await_news(*this);
     }
     if (dice().one_in(8)) {
       ledger.fence();
@@ -117,7 +117,8 @@ void Flow::send_backlog() {
     }
     SIM_REQUIRE(start(ledger.add(wanted)), "endpoint %u had room, but refuses an operation",
                 ledger.id());
-    if (dice().one_in(16)) {
+    if (dice().one_in(job_.options.flush_odds)) {
+      initiator_->await_news(*this);
       flushes_.push_back({ledger.add({Type::kFlush, 0}).index, last_frame});
       if (!channel_->acked(last_frame)) channel_->hurry(last_frame);
       complete_flushes();
@@ -225,6 +226,7 @@ void Flow::complete_flushes() {
 void Flow::on_news() {
   complete_flushes();
   send_backlog();
+  if (flushes_.empty() && backlog_ == 0) WaitingFlows::remove(*this);
 }
 
 // Whether an outage that is no mere pause has met either end.
@@ -269,6 +271,7 @@ void Flow::close() {
   SIM_TRACE("closes endpoint %u", ledger.id());
   std::optional<Program::Guard> lock(std::in_place, *initiator_);
   closed_ = true;
+  WaitingFlows::remove(*this);
   if (failure.fault == Fault::kNone) {
     ledger.promise(oldest_transfer() ? oldest_transfer()->operation : ledger.size());
   }

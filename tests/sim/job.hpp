@@ -20,6 +20,7 @@ namespace recovery = rebound::recovery;
 
 class Program;
 struct Job;
+struct Waiting;  // For room or a flush.
 
 struct Registration {
   std::unique_ptr<transport::Pin> pin;
@@ -27,7 +28,7 @@ struct Registration {
 };
 
 // A region that one program offers, and the endpoint through which another uses it.
-class Flow : public transport::Sender {
+class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
  public:
   Flow(Job& job, Program& owner);
 
@@ -47,6 +48,8 @@ class Flow : public transport::Sender {
   bool failed() const { return failed_; }
   // Its process is about to exit, with the endpoint open.
   void leave_open();
+  // Whether its channel has operations under way.
+  bool in_flight() const { return !channel_->idle(); }
   // Drops what must not outlast the node's device.
   void release(const Process& process);
 
@@ -103,6 +106,8 @@ class Flow : public transport::Sender {
   bool closed_ = false;
 };
 
+using WaitingFlows = rebound::protocol::List<Flow, Waiting>;
+
 // A process, and its background thread.
 class Node {
  public:
@@ -120,6 +125,7 @@ class Node {
 
   Process process;
   std::vector<std::unique_ptr<Program>> programs;
+  std::vector<Flow*> flows;  // All that have an end here.
 
  private:
   void run();
@@ -147,15 +153,23 @@ class Program {
   // For the run's director.
   void start(const std::string& name);
   void give_work(uint32_t actions);
+  // Its thread runs these in order, and rests after each.
+  void ask(std::function<void()> errand);
   void compute_until(Time time);
   void wake_up();
   void end(Ending ending);
-  bool working() const { return !left() && actions_ != 0; }
+  bool working() const { return !left() && (actions_ != 0 || !errands_.empty()); }
   bool awake() const { return !left() && habit_ != Habit::kComputes; }
   bool left() const { return ending_ != Ending::kNone || node.process.dead; }
   bool done() const { return done_; }
   // Whether the running thread has its interface's lock.
   bool holds_lock(bool background) const;
+
+  // For its own thread.
+  Flow& offer();
+  void open(Flow& flow);
+  // The flow's on_news() is called at the next news.
+  void await_news(Flow& flow) { waiting_.push_back_once(flow); }
 
   // Holds the interface's lock.
   class Guard {
@@ -176,7 +190,6 @@ class Program {
  private:
   void run();
   void act();
-  void offer();
   void connect();
   void scatter();
   void rest(Time until);
@@ -196,6 +209,9 @@ class Program {
   bool done_ = false;
   std::vector<Flow*> endpoints_;
   std::vector<Flow*> regions_;
+  size_t looks_ = 0;
+  WaitingFlows waiting_;
+  std::deque<std::function<void()>> errands_;
 };
 
 struct Job {

@@ -10,6 +10,8 @@
 #include <optional>
 #include <string_view>
 
+#include "run.hpp"
+#include "scale.hpp"
 #include "world.hpp"
 
 namespace {
@@ -19,9 +21,12 @@ using Counts = std::map<std::string, uint64_t>;
 
 constexpr const char* kUsage =
     "usage: simulator --seeds FROM[..TO] [--trace] [--marks] [--keep-going]\n"
+    "       simulator --peers COUNT | --full-host COUNT\n"
     "  --trace       print all that happens\n"
     "  --marks       print how often each rare branch was taken, and fail if one never was\n"
-    "  --keep-going  list every seed that fails, without its trace\n";
+    "  --keep-going  list every seed that fails, without its trace\n"
+    "  --peers       one interface has COUNT peers, from 100 to 50000, and then a reset\n"
+    "  --full-host   so has each of a host's 128 ranks, from 1 to 1000\n";
 constexpr size_t kLinesShown = 150;
 
 struct Arguments {
@@ -62,6 +67,15 @@ std::optional<Arguments> parse(int count, char** words) {
     }
   }
   return has_seeds ? std::optional(arguments) : std::nullopt;
+}
+
+// Empty if the words ask for something else.
+std::optional<std::string> run_at_scale(std::string_view option, std::string_view number) {
+  uint64_t peers = 0;
+  if (!parse_number(number, peers)) return std::nullopt;
+  if (option == "--peers" && peers >= 100 && peers <= 50000) return sim::simulate_hub(peers);
+  if (option == "--full-host" && peers >= 1 && peers <= 1000) return sim::simulate_full_host(peers);
+  return std::nullopt;
 }
 
 Counts count_marks() {
@@ -122,6 +136,11 @@ bool report_marks() {
 }  // namespace
 
 int main(int count, char** words) {
+  sim::Run::prepare();
+  if (const auto violation = count == 3 ? run_at_scale(words[1], words[2]) : std::nullopt) {
+    if (!violation->empty()) std::printf("violation: %s\n", violation->c_str());
+    return violation->empty() ? 0 : 1;
+  }
   const std::optional<Arguments> arguments = parse(count, words);
   if (!arguments) {
     std::fputs(kUsage, stderr);

@@ -4,6 +4,9 @@
 namespace sim {
 namespace {
 
+// How many of its regions a program looks at after each poll.
+constexpr size_t kLooks = 8;
+
 transport::DeviceInfo describe(const Device& nic, const Options& options) {
   const rebound::protocol::PortAddress address{nic.gid, 0, rebound::protocol::Fabric::kRoceV2,
                                                IBV_MTU_4096, 0};
@@ -12,7 +15,7 @@ transport::DeviceInfo describe(const Device& nic, const Options& options) {
   return {nic.name,
           nic.guid,
           transport::kMaxSegments,
-          static_cast<size_t>(options.read_segments),
+          static_cast<size_t>(nic.limits.read_segments),
           {port}};
 }
 
@@ -51,9 +54,7 @@ void Node::run() {
     for (bool unused = false;;) {
       if (!unused && std::ranges::all_of(programs, &Program::done)) {
         unused = true;
-        // Deregistering lets others add flows.
-        // NOLINTNEXTLINE(modernize-loop-convert)
-        for (size_t id = 0; id != job_.flows.size(); ++id) job_.flows[id].release(process);
+        for (Flow* flow : flows) flow->release(process);
       }
       for (const auto& errand : std::exchange(errands_, {})) errand(supervisor);
       const Time next = process.dead ? now() + 1ms : supervisor.step(poller.now());
@@ -87,7 +88,7 @@ Registration Node::add_region(std::byte* address, size_t length) {
   added.region = &device().regions().add(*added.pin, address, length, {true, true});
   device().regions().ensure(*added.region);
   const auto end = reinterpret_cast<uintptr_t>(address) + length;
-  if (extra != 0) process.holes.push_back({end, end + extra});
+  if (extra != 0) process.holes[end + extra] = end;
   return added;
 }
 
@@ -145,6 +146,11 @@ void Program::give_work(uint32_t actions) {
   if (std::exchange(actions_, actions_ + actions) == 0 && thread_) scheduler().wake(*thread_, 1us);
 }
 
+void Program::ask(std::function<void()> errand) {
+  errands_.push_back(std::move(errand));
+  if (thread_) scheduler().wake(*thread_, 1us);
+}
+
 void Program::compute_until(Time time) {
   computes_until_ = time;
   give_work(3);
@@ -168,8 +174,14 @@ void Program::run() {
   core_ = &connector_->interface();
   address = connector_->address();
   Time next = now();
-  offer();
+  job_.offers.push_back(&offer());
   while (!left()) {
+    if (!errands_.empty()) {
+      errands_.front()();
+      errands_.pop_front();
+      rest(now() + 1us);
+      continue;
+    }
     if (actions_ == 0 || now() < next) {
       rest(actions_ == 0 ? kNever : next);
       continue;
@@ -189,22 +201,26 @@ void Program::run() {
   node.ask([](recovery::Supervisor&) {});
 }
 
-void Program::offer() {
-  Flow& flow = job_.flows.emplace_back(job_, *this);
+Flow& Program::offer() {
+  Flow& flow = (HeapMeter::Pause(), job_.flows.emplace_back(job_, *this));
+  node.flows.push_back(&flow);
   flow.offer();
   regions_.push_back(&flow);
-  job_.offers.push_back(&flow);
+  return flow;
+}
+
+void Program::open(Flow& flow) {
+  node.flows.push_back(&flow);
+  flow.open(*this);
+  endpoints_.push_back(&flow);
 }
 
 // An interface seldom talks to itself.
 void Program::connect() {
   Flow* flow = job_.offers.empty() ? nullptr : take_any(job_.offers);
-  if (flow && (&flow->target != this || dice().one_in(12))) {
-    flow->open(*this);
-    return endpoints_.push_back(flow);
-  }
+  if (flow && (&flow->target != this || dice().one_in(12))) return open(*flow);
   if (flow) job_.offers.push_back(flow);
-  if (job_.offers.size() < 3) offer();
+  if (job_.offers.size() < 3) job_.offers.push_back(&offer());
 }
 
 // A burst that goes round the endpoints, with no poll in between.
@@ -219,7 +235,7 @@ void Program::act() {
   const Options& options = job_.options;
   if (dice().one_in(16)) habit_ = draw_habit();
   if (habit_ == Habit::kComputes && dice().one_in(6)) progress();
-  if (dice().one_in(16)) return offer();
+  if (dice().one_in(16)) return job_.offers.push_back(&offer());
   if (!regions_.empty() && dice().one_in(options.misuse_odds))
     return take_any(regions_)->withdraw();
   if (endpoints_.empty() || dice().one_in(10)) connect();
@@ -240,14 +256,14 @@ void Program::act() {
 
 // It may return early.
 void Program::rest(Time until) {
-  const uint32_t actions = actions_;
+  const std::pair work(actions_, errands_.size());
   if (habit_ == Habit::kComputes) return scheduler().wait(until);
   if (progress()) return;
   if (habit_ == Habit::kSleeps) {
     const Guard lock(*this);
     if (!core_->arm()) return;
   }
-  if (left() || actions != actions_) return;
+  if (left() || work != std::pair(actions_, errands_.size())) return;
   if (habit_ == Habit::kPolls) return node.process.spin(until);
   Kernel::await_readable(core_->event_fd(), until);
 }
@@ -263,10 +279,10 @@ bool Program::progress() {
   while (transport::Sender* sender = core_->take_failing())
     static_cast<Flow*>(sender)->on_failure();
   while (transport::Transfer* transfer = core_->take_finished()) Flow::on_finished(*transfer);
-  for (Flow* flow : regions_) flow->ledger.look();
-  if (news) {
-    for (Flow* flow : endpoints_) flow->on_news();
+  for (size_t i = std::min(regions_.size(), kLooks); i != 0; --i) {
+    regions_[looks_++ % regions_.size()]->ledger.look();
   }
+  if (news) waiting_.for_each([](Flow& flow) { flow.on_news(); });
   core_->settle();
   return true;
 }

@@ -1,16 +1,13 @@
 // Draws a run, starts its faults and takes it through its phases.
 #include "world.hpp"
 
-#include "job.hpp"
+#include "run.hpp"
 
 namespace sim {
 namespace {
 
 using Call = Fabric::Call;
 using Page = Options::Page;
-
-// After the last fault. It has room for retries to run out, and for a call to be made afresh.
-constexpr Duration kPatience = 2500ms;
 
 constexpr std::array kTroubleNames{
     "reset",          "reset-all",       "rename",    "port-flap",  "gid-change",
@@ -28,11 +25,14 @@ void draw_kernel(Options& options) {
   options.fatal_early = random.one_in(4);
   options.lies_early = random.one_in(3);
   options.port_events = random.one_in(4);
+  options.announces = !random.one_in(3);
+  options.false_news_odds = random.pick({0U, 2U});
   options.own_flushes = random.one_in(2);
-  options.queue_depth = random.pick({4, 8, 16, 128});
-  options.shared_depth = random.pick({0, 0, 20, 20, 32, 64, 64, random.one_in(4) ? 512 : 64});
-  options.completions = options.shared_depth == 20 ? 32 : 4096;
-  options.read_segments = random.pick({1, 2, 4});
+  options.limits.queue_depth = random.pick({4, 8, 16, 128});
+  options.limits.shared_depth =
+      random.pick({0, 0, 20, 20, 32, 64, 64, random.one_in(4) ? 512 : 64});
+  options.limits.completions = options.limits.shared_depth == 20 ? 32 : 4096;
+  options.limits.read_segments = random.pick({1, 2, 4});
 }
 
 void draw_troubles(Options& options) {
@@ -80,24 +80,13 @@ Options draw_options() {
   return options;
 }
 
-class World {
+class World final : public Run {
  public:
-  World(uint64_t seed, Scheduler::Tracer tracer) : scheduler_(seed, std::move(tracer)) {}
-
-  std::string run() {
-    scheduler_.run(scheduler_.spawn("", nullptr, [this] { direct(); }));
-    return scheduler_.violation();
-  }
+  World(uint64_t seed, Scheduler::Tracer tracer) : Run(seed, std::move(tracer), draw_options) {}
 
  private:
-  void direct();
-  void start_node(Host& host, int interfaces);
-  template <class Visit>
-  void for_each_program(Visit visit);
+  void direct() override;
   void give_work(uint32_t most);
-  void settle();
-  void await(const std::function<std::string()>& missing);
-  std::string unsettled();
 
   void suffer(Trouble trouble);
   void strike(Trouble trouble, Device& device);
@@ -105,60 +94,24 @@ class World {
   Duration strike_process(Trouble trouble, Host& host, Duration length);
   Duration strike_for_long(Trouble trouble, Device& device);
 
-  Scheduler scheduler_;
-  Kernel kernel_;
-  const Options options_ = draw_options();
-  Job job_{options_};
   Time calm_at_ = now();
-  Duration patience_ = kPatience;
 };
-
-void World::start_node(Host& host, int interfaces) {
-  const std::string name = host.name + ".p" + std::to_string(job_.nodes.size());
-  job_.nodes.emplace_back(job_, host, name, interfaces);
-}
-
-template <class Visit>
-void World::for_each_program(Visit visit) {
-  for (Node& node : job_.nodes) {
-    for (const auto& program : node.programs) visit(*program);
-  }
-}
 
 void World::give_work(uint32_t most) {
   for_each_program([&](Program& program) { program.give_work(dice().below(most + 1)); });
 }
 
 void World::direct() {
-  for (int i = 0; i < options_.hosts; ++i) {
-    const rebound::protocol::Ip address{0,
-                                        0,
-                                        0,
-                                        0,
-                                        0,
-                                        0,
-                                        0,
-                                        0,
-                                        0,
-                                        0,
-                                        0xff,
-                                        0xff,
-                                        10,
-                                        0,
-                                        static_cast<uint8_t>(i >> 8),
-                                        static_cast<uint8_t>(i)};
-    Host& host = job_.hosts.emplace_back(Host{"h" + std::to_string(i), address});
-    job_.devices.emplace_back(job_.fabric, host, address);
-  }
+  for (int i = 0; i < options_.hosts; ++i) add_host();
   for (int i = 0; i < options_.processes; ++i) {
     start_node(job_.hosts[i % options_.hosts], dice().one_in(10) ? 2 : 1);
   }
-  SIM_TRACE("%d hosts, %d processes; page %d%s%s%s; queues of %d, SRQ of %d%s", options_.hosts,
-            options_.processes, static_cast<int>(options_.page),
-            options_.revokes_early ? ", probe" : "",
-            options_.fatal_early ? ", early DEVICE_FATAL" : "",
-            options_.lies_early ? ", early false success" : "", options_.queue_depth,
-            options_.shared_depth, options_.control_over_nic ? "; calls go over the NIC" : "");
+  SIM_TRACE(
+      "%d hosts, %d processes; page %d%s%s%s; queues of %d, SRQ of %d%s", options_.hosts,
+      options_.processes, static_cast<int>(options_.page), options_.revokes_early ? ", probe" : "",
+      options_.fatal_early ? ", early DEVICE_FATAL" : "",
+      options_.lies_early ? ", early false success" : "", options_.limits.queue_depth,
+      options_.limits.shared_depth, options_.control_over_nic ? "; calls go over the NIC" : "");
   const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };
   job_.fabric.faultless = std::ranges::none_of(options_.troubles, is_fault) &&
                           options_.misuse_odds == 0 && options_.cancel_odds == 0;
@@ -179,46 +132,7 @@ void World::direct() {
     give_work(job_.outage.host ? 16 : 4);
     settle();
   }
-  SIM_TRACE("the job ends");
-  job_.fabric.faultless = false;
-  for_each_program([](Program& program) { program.end(Program::Ending::kClose); });
-  await([this]() -> std::string {
-    const auto node = std::ranges::find(job_.nodes, false, &Node::exited);
-    return node == job_.nodes.end() ? "" : node->process.name + " does not finish closing";
-  });
-  for (Flow& flow : job_.flows) flow.check(false);
-}
-
-// First with the programs that compute left to it, and only then with all awake.
-void World::settle() {
-  for (int round = 0; round < 2; ++round) {
-    await([this] { return unsettled(); });
-    for (Flow& flow : job_.flows) flow.check(true);
-    for_each_program([](Program& program) { program.wake_up(); });
-  }
-}
-
-std::string World::unsettled() {
-  std::string what;
-  for_each_program([&](const Program& program) {
-    if (program.working() || (program.left() && !program.done())) {
-      what = program.node.process.name + " is in a call";
-    }
-  });
-  for (auto flow = job_.flows.begin(); what.empty() && flow != job_.flows.end(); ++flow) {
-    if (const char* awaited = flow->awaits()) {
-      what = "endpoint " + std::to_string(flow->ledger.id()) + " waits for " + awaited;
-    }
-  }
-  return what;
-}
-
-void World::await(const std::function<std::string()>& missing) {
-  const Time start = now();
-  for (std::string what; !(what = missing()).empty();) {
-    SIM_REQUIRE(now() - start <= patience_, "hang: %s", what.c_str());
-    scheduler_.sleep(std::max<Duration>(1ms, (now() - start) / 2));
-  }
+  finish();
 }
 
 // Returns once it has struck: at a random time, or exactly at some verb.
@@ -364,21 +278,7 @@ Duration World::strike_for_long(Trouble trouble, Device& device) {
 }  // namespace
 
 std::string simulate(uint64_t seed, Scheduler::Tracer tracer) {
-  // A process's first epoch draws a random number, which must not be taken from one of the runs.
-  [[maybe_unused]] static const bool first_epoch_made = [] {
-    try {
-      const transport::Signal alarm;
-      const transport::Epoch epoch(0, alarm);
-    } catch (const std::system_error&) {  // There is no device yet.
-    }
-    return true;
-  }();
-  auto world = std::make_unique<World>(seed, std::move(tracer));
-  std::string violation = world->run();
-  // Its threads stand in the middle of the product's code.
-  static auto& abandoned = *new std::vector<std::unique_ptr<World>>;
-  if (!violation.empty()) abandoned.push_back(std::move(world));
-  return violation;
+  return Run::perform(std::make_unique<World>(seed, std::move(tracer)));
 }
 
 }  // namespace sim

@@ -61,8 +61,6 @@ void Device::begin_life() {
   Life& next = lives_.emplace_back();
   next.nic = this;
   next.page = page_value(fabric.options.page, true);
-  next.qps.resize(kFirstQp);
-  next.mrs.resize(1);
   std::snprintf(next.name, sizeof next.name, "hns_%d", index_);
   std::snprintf(next.dev_name, sizeof next.dev_name, "uverbs%d", index_);
 }
@@ -96,6 +94,7 @@ void Device::enter(Stage next) {
   if (stage == Stage::kArriving) {
     if (plan_.renames) index_ += 16;
     begin_life();
+    announce(Topic::kDevices, now());
   }
   if (stage == Stage::kUp) {
     flap_port(dice().spread(1us, plan_.length / 2));
@@ -134,6 +133,9 @@ void Device::disassociate() {
   stop_dma();
   Life& old = life();
   old.removed = true;
+  // The kernel destroys every object, whatever its process still holds.
+  for (Context* context : old.contexts)
+    context->process->pinned -= std::exchange(context->pinned, 0);
   if (fabric.options.page == Page::kFreed) {
     old.page = page_value(Page::kFreed, true);
     old.page_changed = false;
@@ -150,17 +152,29 @@ void Device::disassociate() {
   });
 }
 
+void Device::announce(Topic topic, Time at) {
+  if (!fabric.options.announces) return;
+  scheduler().after(at - now(), [this, topic] { host.announce(topic, true); });
+  if (!dice().one_in(fabric.options.false_news_odds)) return;
+  scheduler().after(dice().spread(1us, 20ms), [this] {
+    host.announce(dice().pick({Topic::kDevices, Topic::kPorts}), dice().one_in(2));
+  });
+}
+
 void Device::tell_all(ibv_event_type type) {
   for (Context* context : life().contexts) raise_event(*context, {{.port_num = 1}, type}, nullptr);
 }
 
 void Device::flap_port(Duration length) {
   port_down_until = std::max(port_down_until, now() + length);
+  announce(Topic::kPorts, now());
+  announce(Topic::kPorts, port_down_until);
   if (fabric.options.port_events) tell_all(IBV_EVENT_PORT_ERR);
 }
 
 void Device::move_gid(Duration absence) {
   no_gid_until = std::max(no_gid_until, now() + absence);
+  announce(Topic::kPorts, no_gid_until);
   gid_slot = gid_slot % (kGidSlots - 1) + 1;
   tell_all(IBV_EVENT_GID_CHANGE);
 }
@@ -196,17 +210,13 @@ bool Device::break_queue() {
   return true;
 }
 
-void Device::remove(Qp& qp) {
-  Qp*& slot = qp.home->life->qps[qp.qp_num];
-  if (slot == &qp) slot = nullptr;
-}
-
 void Device::forget(const Process& process) {
-  const auto owned = [&](const Object* object) {
-    return object && object->home->process == &process;
-  };
-  std::ranges::replace_if(life().qps, owned, nullptr);
-  std::ranges::replace_if(life().mrs, owned, nullptr);
+  for (const Qp* qp : life().qps) {
+    if (qp && qp->home->process == &process) life().qps.remove(qp->qp_num, *qp);
+  }
+  for (const Mr* mr : life().mrs) {
+    if (mr && mr->home->process == &process) life().mrs.remove(mr->lkey >> 8, *mr);
+  }
 }
 
 }  // namespace sim

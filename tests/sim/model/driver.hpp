@@ -39,6 +39,7 @@ T& use(Handle* handle) {
 inline int command(const Object& object) {
   Context& context = *object.home;
   Device& device = device_of(object);
+  ++context.process->usage.commands;
   if (context.process->on_command) context.process->on_command();
   gap(device, Fabric::Call::kCommand);
   if (now() < device.busy_until && device.busy_error == 0) {
@@ -83,15 +84,6 @@ inline void destroy(Object& object, Object* parent) {
   object.destroyed = true;
   if (parent) --parent->users;
   --object.home->process->verbs_objects;
-}
-
-// The lowest free place from `first` on.
-template <class T>
-uint32_t enrol(std::vector<T*>& table, size_t first, T* object) {
-  const auto place = std::find(table.begin() + static_cast<ptrdiff_t>(first), table.end(), nullptr);
-  const auto index = static_cast<uint32_t>(place - table.begin());
-  (place == table.end() ? table.emplace_back() : *place) = object;
-  return index;
 }
 
 inline bool out_of_descriptors() {

@@ -3,12 +3,10 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdarg>
 #include <cstdio>
-#include <cstdlib>
 #include <mutex>
 
 #include "recovery/log.hpp"
@@ -20,7 +18,6 @@ namespace sim {
 namespace {
 
 constexpr int kFirstFd = 1 << 24;
-constexpr size_t kHugePage = size_t{2} << 20;
 
 struct Counter : File {
   bool readable() const override { return raised; }
@@ -31,28 +28,6 @@ struct Counter : File {
 struct Epoll : File {
   std::vector<int> watched;
 };
-
-// Mapping afresh, and the page faults that follow, would take longer than a whole run.
-struct Block {
-  void* address;
-  size_t length;
-  bool in_use;
-};
-
-std::vector<Block>& blocks() {
-  static auto& all = *new std::vector<Block>;
-  return all;
-}
-
-void* take_block(size_t length) {
-  auto block = std::ranges::find_if(
-      blocks(), [&](const Block& other) { return !other.in_use && other.length == length; });
-  if (block == blocks().end()) {
-    block = blocks().insert(block, {std::aligned_alloc(kHugePage, length), length, false});
-  }
-  block->in_use = true;
-  return block->address;
-}
 
 int fail_with(int error) {
   errno = error;
@@ -71,6 +46,20 @@ int collect_events(const Epoll& epoll, epoll_event* events, int most) {
 }
 
 }  // namespace
+
+struct NewsFile : Counter {
+  Topic topic{};
+  bool on_topic = false;
+};
+
+void Host::announce(Topic topic, bool on_topic) {
+  std::erase_if(listeners, [](const NewsFile* file) { return !file->owner; });
+  for (NewsFile* file : listeners) {
+    if (file->topic != topic) continue;
+    file->on_topic |= on_topic;
+    if (!std::exchange(file->raised, true)) file->notify();
+  }
+}
 
 Fiber& Process::spawn(const std::string& thread, std::function<void()> body) {
   return *threads.emplace_back(&scheduler().spawn(name + thread, this, std::move(body)));
@@ -97,9 +86,8 @@ void Process::kill() {
 
 bool Process::has_hole(const void* address, size_t length) const {
   const auto begin = reinterpret_cast<uintptr_t>(address);
-  return std::ranges::any_of(holes, [&](const Range& hole) {
-    return hole.overlaps({begin, begin + length});
-  });
+  const auto hole = holes.upper_bound(begin);
+  return hole != holes.end() && hole->second < begin + length;
 }
 
 void File::notify() const {
@@ -162,6 +150,20 @@ uint64_t random_number() {
   return sim::Kernel::random_number();
 }
 
+News::News(Topic topic) : topic_(topic) {
+  if (sim::now() < sim::this_process()->no_descriptors_until) throw_error(EMFILE, "socket");
+  const auto file = std::make_shared<sim::NewsFile>();
+  file->topic = topic;
+  fd_ = Fd(sim::Kernel::open(file), "socket");
+  sim::this_process()->host.listeners.push_back(file.get());
+}
+
+bool News::take() {
+  auto& file = static_cast<sim::NewsFile&>(*sim::Kernel::find(fd()));
+  file.raised = false;
+  return std::exchange(file.on_topic, false);
+}
+
 // Nothing forks here, and the real one tells threads apart in a way that fibers defeat.
 NoFork::NoFork() = default;
 NoFork::~NoFork() {}
@@ -201,10 +203,6 @@ void ucs_log_dispatch(const char*, unsigned, const char*, ucs_log_level_t,
   va_end(arguments);
   if (sim::Scheduler::current()) SIM_TRACE("logs \"%s\"", text.data());
 }
-
-#define SIM_WRAP(result, name, ...)  \
-  result __real_##name(__VA_ARGS__); \
-  result __wrap_##name(__VA_ARGS__)
 
 // std::chrono::steady_clock::now(), whose result is passed as its one member is.
 SIM_WRAP(sim::Duration::rep, _ZNSt6chrono3_V212steady_clock3nowEv, void) {
@@ -272,6 +270,7 @@ SIM_WRAP(int, epoll_wait, int set, epoll_event* events, int most, int timeout) {
   const auto* epoll = static_cast<sim::Epoll*>(Kernel::find(set));
   if (!epoll) return __real_epoll_wait(set, events, most, timeout);
   this_process()->nudge();
+  ++this_process()->usage.turns;
   scheduler().sleep(std::chrono::microseconds(1));
   const int count = sim::collect_events(*epoll, events, most);
   if (count != 0 || timeout == 0 || this_process()->dead) return count;
@@ -296,41 +295,6 @@ SIM_WRAP(ssize_t, write, int fd, const void* data, size_t length) {
   if (!file) return __real_write(fd, data, length);
   const int error = file->write(data, length);
   return error == 0 ? static_cast<ssize_t>(length) : sim::fail_with(error);
-}
-
-SIM_WRAP(void*, mmap, void* at, size_t length, int rights, int flags, int fd, off_t offset) {
-  if (!this_process()) return __real_mmap(at, length, rights, flags, fd, offset);
-  void* address = nullptr;
-  if (fd < 0) {
-    address = sim::take_block(length);
-  } else if (const int error = Kernel::find(fd)->map(offset, address)) {
-    errno = error;
-    return MAP_FAILED;
-  }
-  ++this_process()->mappings;
-  return address;
-}
-
-// Trimming the end of a block does nothing.
-SIM_WRAP(int, munmap, void* address, size_t length) {
-  if (!this_process()) return __real_munmap(address, length);
-  for (sim::Block& block : sim::blocks()) {
-    const size_t offset =
-        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(block.address);
-    if (offset == 0) block.in_use = false;
-    if (offset != 0 && offset < block.length) return 0;
-  }
-  --this_process()->mappings;
-  return 0;
-}
-
-SIM_WRAP(int, madvise, void* address, size_t length, int advice) {
-  return this_process() ? 0 : __real_madvise(address, length, advice);
-}
-
-// The product uses it to look for holes, which reg_mr has reported by then.
-SIM_WRAP(int, msync, void* address, size_t length, int flags) {
-  return this_process() ? 0 : __real_msync(address, length, flags);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

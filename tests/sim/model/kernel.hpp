@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "model/scheduler.hpp"
 #include "protocol/address.hpp"
 #include "protocol/log.hpp"
+#include "transport/news.hpp"
 
 // What the product asks of Linux. The linker sends those calls to kernel.cpp, which passes on any
 // that do not come from a simulated process.
@@ -13,13 +16,41 @@ namespace sim {
 
 using rebound::protocol::Range;
 
+using Topic = rebound::transport::News::Topic;
+
 class Device;
+struct NewsFile;
 
 struct Host {
+  // To those that listen just now. Off the topic, it only wakes them.
+  void announce(Topic topic, bool on_topic);
+
   std::string name;
   rebound::protocol::Ip address{};
   std::vector<Device*> devices;
   Time control_down_until;
+  std::vector<NewsFile*> listeners;
+};
+
+// A level, and the highest that it has been.
+struct Gauge {
+  void add(size_t amount) { peak = std::max(peak, now += amount); }
+
+  size_t now = 0;
+  size_t peak = 0;
+};
+
+// What a process has cost so far.
+struct Usage {
+  uint64_t turns = 0;  // Of its background thread's loop.
+  uint64_t peer_steps = 0;
+  uint64_t commands = 0;  // Verbs that can block.
+  uint64_t doorbells = 0;
+  uint64_t links = 0;  // QPs that it has connected.
+  uint64_t calls_made = 0;
+  uint64_t calls_taken = 0;
+  Gauge calls;    // Each holds a descriptor.
+  Gauge callers;  // Their greetings wait at its listener.
 };
 
 struct Process {
@@ -42,10 +73,12 @@ struct Process {
   std::vector<Fiber*> spinning;
   std::function<void()> on_command;  // Before a verb that can block.
 
-  std::vector<Range> holes;  // Unmapped.
+  std::map<uintptr_t, uintptr_t> holes;  // Unmapped. By the end, with the start.
   size_t pinned = 0;
   size_t pin_limit = SIZE_MAX;
   Time no_descriptors_until;
+
+  Usage usage;
 
   // What it has yet to give back.
   int verbs_objects = 0;
@@ -58,6 +91,32 @@ inline Process* this_process() {
   const Fiber* fiber = Scheduler::current() ? scheduler().running() : nullptr;
   return fiber ? fiber->process : nullptr;
 }
+
+// While it exists, counts what one process's threads allocate with operator new.
+class HeapMeter {
+ public:
+  // For the model's own objects.
+  struct Pause {
+    ~Pause() { instance = meter; }
+
+    HeapMeter* const meter = std::exchange(instance, nullptr);
+  };
+
+  explicit HeapMeter(Process& process);
+  ~HeapMeter();
+
+  static void on_new(void* address, size_t size);
+  static void on_delete(void* address);
+
+  uint64_t allocations = 0;
+  Gauge bytes;
+
+ private:
+  static inline HeapMeter* instance = nullptr;
+
+  const Process& process_;
+  std::unordered_map<void*, size_t> sizes_;
+};
 
 // What a descriptor refers to.
 class File {
@@ -100,3 +159,8 @@ class Kernel {
 };
 
 }  // namespace sim
+
+// Defines what the linker's --wrap calls in place of `name`.
+#define SIM_WRAP(result, name, ...)  \
+  result __real_##name(__VA_ARGS__); \
+  result __wrap_##name(__VA_ARGS__)

@@ -61,7 +61,7 @@ class Network::Line final : public rebound::recovery::Control {
   std::unique_ptr<Call> call(const Ip& host, uint16_t, const Greeting& greeting) override {
     if (now() < process.no_descriptors_until) rebound::transport::throw_error(EMFILE, "socket");
     network_.check_final(greeting);
-    auto call = std::make_unique<OpenCall>();
+    auto call = std::make_unique<OpenCall>(process.usage);
     call->exchange = std::make_shared<Exchange>(
         Exchange{call.get(), process.host, *network_.hosts_.at(host), greeting});
     SIM_TRACE("calls %s: %s", call->exchange->to.name.c_str(), describe(greeting).c_str());
@@ -71,6 +71,8 @@ class Network::Line final : public rebound::recovery::Control {
   }
 
   void take_greeting(const Shared& exchange) {
+    ++process.usage.calls_taken;
+    process.usage.callers.add(1);
     unread_.push_back(exchange);
     signal_.raise();
   }
@@ -84,8 +86,16 @@ class Network::Line final : public rebound::recovery::Control {
 
  private:
   struct OpenCall : Call {
-    ~OpenCall() override { exchange->call = nullptr; }
+    explicit OpenCall(Usage& of) : usage(of) {
+      ++usage.calls_made;
+      usage.calls.add(1);
+    }
+    ~OpenCall() override {
+      exchange->call = nullptr;
+      --usage.calls.now;
+    }
 
+    Usage& usage;
     Shared exchange;
   };
 
@@ -101,6 +111,7 @@ class Network::Line final : public rebound::recovery::Control {
         SIM_TRACE("its call is %s", state == State::kLost ? "lost" : "refused");
     }
     for (const Shared& exchange : std::exchange(unread_, {})) {
+      --process.usage.callers.now;
       if (!exchange->call) mark<"sim: a greeting is read after its caller has hung up">();
       SIM_TRACE("hears from %s: %s", exchange->from.name.c_str(),
                 describe(exchange->greeting).c_str());

@@ -4,8 +4,10 @@
 
 #include <array>
 #include <deque>
+#include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "model/kernel.hpp"
@@ -36,7 +38,7 @@ struct EventFile : File {
     notify();
   }
 
-  std::vector<Event> events;
+  std::list<Event> events;
   bool broken = false;
 };
 
@@ -52,6 +54,7 @@ struct Context : ibv_context, Object {
   Process* process = nullptr;
   std::shared_ptr<EventFile<AsyncEvent>> async;
   int late_doorbells = 0;
+  size_t pinned = 0;
 };
 
 struct Pd : ibv_pd, Object {};
@@ -161,6 +164,41 @@ struct Qp : ibv_qp, Object {
   bool mute = false;          // Nothing more completes.
 };
 
+// Objects by number. The lowest free number is the next to be used.
+template <class T>
+class Table {
+ public:
+  explicit Table(size_t first) : slots_(first) {}
+
+  // Null takes no number, but says which it would have had.
+  uint32_t add(T* object) {
+    const auto number = static_cast<uint32_t>(free_.empty() ? slots_.size() : *free_.begin());
+    if (!object) return number;
+    (free_.erase(number) != 0 ? slots_[number] : slots_.emplace_back()) = object;
+    ++size_;
+    return number;
+  }
+  // Unless another has the number by now.
+  void remove(uint32_t number, const T& object) {
+    if (find(number) != &object) return;
+    slots_[number] = nullptr;
+    free_.insert(number);
+    --size_;
+  }
+  T* find(uint32_t number) const { return number < slots_.size() ? slots_[number] : nullptr; }
+  size_t size() const { return size_; }
+  // These meet nulls too.
+  auto begin() const { return slots_.begin(); }
+  auto end() const { return slots_.end(); }
+
+ private:
+  std::vector<T*> slots_;
+  std::set<uint32_t> free_;
+  size_t size_ = 0;
+};
+
+inline constexpr uint32_t kFirstQp = 8;
+
 // A device from one reset to the next.
 struct Life : ibv_device {
   Device* nic = nullptr;
@@ -169,9 +207,8 @@ struct Life : ibv_device {
   bool dma = true;
   bool removed = false;
   std::vector<Context*> contexts;
-  // By number and by key. A number is reused as soon as it is free.
-  std::vector<Qp*> qps;
-  std::vector<Mr*> mrs;
+  Table<Qp> qps{kFirstQp};
+  Table<Mr> mrs{1};  // By the upper 24 bits of the key.
   std::vector<CompletionChannel*> channels;
 };
 
@@ -197,6 +234,7 @@ class Fabric {
 
   template <class T>
   T& make() {
+    const HeapMeter::Pause pause;
     return static_cast<T&>(*objects_.emplace_back(std::make_unique<T>()));
   }
 
@@ -213,7 +251,6 @@ class Fabric {
 
 class Device {
  public:
-  static constexpr uint32_t kFirstQp = 8;
   static constexpr int kGidSlots = 4;
 
   enum class Stage : uint8_t {
@@ -252,14 +289,12 @@ class Device {
   // What the kernel does for a process that has died.
   void forget(const Process& process);
 
-  // Stops the NIC's work on it for good.
-  void remove(Qp& qp);
-
   Fabric& fabric;
   Host& host;
   const rebound::protocol::Ip gid;
   const uint64_t guid;
   const std::string name;
+  Limits limits = fabric.options.limits;
   Stage stage = Stage::kUp;
   Time stage_ends;
   int gid_slot = 1;
@@ -278,6 +313,7 @@ class Device {
   void go_down();
   void stop_dma();
   void disassociate();
+  void announce(Topic topic, Time at);
   void tell_all(ibv_event_type type);
   Qp* draw_qp();
 
@@ -297,7 +333,7 @@ inline Device& Qp::device() const {
 }
 
 inline bool Qp::live() const {
-  return home->life->dma && home->life->qps[qp_num] == this && state != IBV_QPS_ERR;
+  return home->life->dma && home->life->qps.find(qp_num) == this && state != IBV_QPS_ERR;
 }
 
 }  // namespace sim

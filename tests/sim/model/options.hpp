@@ -35,6 +35,14 @@ enum class Trouble : uint8_t {
   kNoLockedMemory,
 };
 
+struct Limits {
+  int qps = 1 << 20;  // For all processes together.
+  int queue_depth = 128;
+  int shared_depth = 512;  // Zero: no SRQ.
+  int completions = 4096;
+  int read_segments = 4;
+};
+
 // All that a run draws before it starts. Odds are "one in so many", and zero is never.
 struct Options {
   // The kernel and the provider.
@@ -49,13 +57,11 @@ struct Options {
   bool fatal_early = false;   // DEVICE_FATAL comes at stage A, while the NIC still runs.
   bool lies_early = false;    // Commands report false success from stage A.
   bool port_events = false;
-  bool own_flushes = false;  // Once the page has changed, polls return made-up flush errors.
+  bool announces = true;         // Netlink tells of new devices, and of ports.
+  uint32_t false_news_odds = 0;  // With each announcement.
+  bool own_flushes = false;      // Once the page has changed, polls return made-up flush errors.
 
-  // The device's limits.
-  int queue_depth = 128;
-  int shared_depth = 512;  // Zero: no SRQ.
-  int completions = 4096;
-  int read_segments = 4;
+  Limits limits;  // Of every device, at first.
 
   // The wire.
   Duration latency = 2us;       // The most that a healthy NIC takes over one step.
@@ -80,6 +86,7 @@ struct Options {
   Duration timeout = 40s;
   Duration pace = 100us;     // The longest that a program rests between two actions.
   bool floods = false;       // Some bursts are long enough to use up credits and the log.
+  uint32_t flush_odds = 16;  // After each operation.
   uint32_t misuse_odds = 0;  // For each action: a forbidden access, or a region removed in use.
   uint32_t cancel_odds = 0;  // For each action: an endpoint is closed with work outstanding.
 

@@ -17,6 +17,7 @@ bool doorbell(const Object& queue) {
   Context& context = *queue.home;
   Device& device = device_of(queue);
   gap(device, Call::kDoorbell);
+  ++context.process->usage.doorbells;
   context.late_doorbells += context.life->page_changed;
   SIM_REQUIRE(context.late_doorbells <= kLateDoorbells,
               "doorbells are rung well after the reset page changed");
@@ -113,8 +114,7 @@ int poll_cq(ibv_cq* handle, int most, ibv_wc* entries) {
   gap(device, Call::kPoll);
   if (cq.home->life->page_changed && device.fabric.options.own_flushes) {
     mark<"sim: the provider makes up a completion">();
-    entries[0] = {
-        .wr_id = dice().below(64), .status = IBV_WC_WR_FLUSH_ERR, .qp_num = Device::kFirstQp};
+    entries[0] = {.wr_id = dice().below(64), .status = IBV_WC_WR_FLUSH_ERR, .qp_num = kFirstQp};
     return 1;
   }
   if (dice().one_in(4) && post_fails(device)) return -1;
@@ -217,7 +217,7 @@ int ibv_get_cq_event(ibv_comp_channel* handle, ibv_cq** cq, void** owner) {
   ++file.events.front()->unacknowledged;
   *cq = file.events.front();
   *owner = (*cq)->cq_context;
-  file.events.erase(file.events.begin());
+  file.events.pop_front();
   return 0;
 }
 
@@ -253,7 +253,7 @@ ibv_qp* ibv_create_qp(ibv_pd* handle, ibv_qp_init_attr* wanted) {
   qp.srq = wanted->srq;
   qp.cap = wanted->cap;
   qp.own_receives.depth = wanted->cap.max_recv_wr;
-  qp.qp_num = enrol(pd.home->life->qps, Device::kFirstQp, &qp);
+  qp.qp_num = pd.home->life->qps.add(&qp);
   ++use<Cq>(qp.send_cq).users;
   ++use<Cq>(qp.recv_cq).users;
   if (qp.srq) ++use<Srq>(qp.srq).users;
@@ -272,6 +272,7 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int) {
   if (wanted->qp_state != qp.state + 1) return EINVAL;
   if (const int error = wanted->qp_state == IBV_QPS_RTR ? connect(qp, *wanted) : 0) return error;
   if (wanted->qp_state == IBV_QPS_RTS) {
+    ++qp.home->process->usage.links;
     qp.send_psn = wanted->sq_psn;
     qp.ack_timeout = 4096ns * (1 << wanted->timeout);
     qp.retry_limit = wanted->retry_cnt;
@@ -291,7 +292,7 @@ int ibv_destroy_qp(ibv_qp* handle) {
   }
   if (result == 0) {
     qp.last_gasp();
-    qp.device().remove(qp);
+    qp.home->life->qps.remove(qp.qp_num, qp);
   } else if (qp.live()) {
     mark<"sim: a destroy reports success and does nothing">();
   }

@@ -13,6 +13,7 @@
 #include <csetjmp>
 #include <cstdarg>
 #include <cstdio>
+#include <ctime>
 
 // Null without AddressSanitizer.
 #pragma weak __sanitizer_start_switch_fiber
@@ -30,7 +31,6 @@ struct Stack {
 namespace {
 
 constexpr size_t kStackSize = size_t{256} << 10;
-constexpr uint64_t kMaxSteps = 20'000'000;
 constexpr Time kStart{1h};
 
 // The ABI's record of exceptions being handled, which it keeps for each thread.
@@ -76,6 +76,12 @@ uint64_t Random::spread(uint64_t least, uint64_t most) {
   if (most <= least) return least;
   const uint64_t low = least << below(std::bit_width(most / least));
   return low + next() % (std::min(2 * low, most + 1) - low);
+}
+
+Duration cpu_time() {
+  timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 
 std::string format(const char* pattern, ...) {
@@ -140,6 +146,10 @@ bool Scheduler::run(const Fiber& last) {
     } else if (now_ < event.fiber->stopped_until) {
       event.fiber->wakeable = false;
       schedule(*event.fiber, event.fiber->stopped_until);
+    } else if (Duration* total = event.fiber->cpu_time) {
+      *total -= cpu_time();
+      resume(*event.fiber);
+      *total += cpu_time();
     } else {
       resume(*event.fiber);
     }
@@ -188,7 +198,7 @@ void Scheduler::resume(Fiber& fiber) {
 }
 
 void Scheduler::count_step() {
-  if (++steps_ == kMaxSteps) violate("the run goes round in circles");
+  if (--steps_left_ == 0) violate("the run goes round in circles");
 }
 
 void Scheduler::suspend(Time until, bool wakeable) {

@@ -65,6 +65,7 @@ struct Fiber {
   Time wakes_at;          // When that is due.
   bool wakeable = false;  // It is in wait(), not in sleep().
   int naps = 0;
+  Duration* cpu_time = nullptr;  // Where to add the real time that it runs for.
 };
 
 // The clock, the fibers and the dice of one run. Only one exists at a time.
@@ -88,6 +89,8 @@ class Scheduler {
   // Runs until `last` returns. False if a violation came first: the fibers are then left where they
   // stand, so what they refer to must never be destroyed.
   bool run(const Fiber& last);
+  // For a large run, which would otherwise seem to go round in circles.
+  void allow_steps(uint64_t more) { steps_left_ += more; }
 
   // For the running fiber.
   void spend(Duration time);  // Without letting anything else happen.
@@ -126,7 +129,7 @@ class Scheduler {
   Tracer tracer_;
   Time now_;
   uint64_t tickets_ = 0;
-  uint64_t steps_ = 0;
+  uint64_t steps_left_ = 20'000'000;
   std::priority_queue<Event> events_;
   std::vector<std::function<void()>> actions_;
   std::vector<size_t> free_actions_;
@@ -144,6 +147,9 @@ inline Time now() {
 inline Random& dice() {
   return scheduler().random();
 }
+
+// Of the real thread. It may be shown, but must not decide anything.
+Duration cpu_time();
 
 [[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
 

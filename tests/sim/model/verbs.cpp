@@ -131,17 +131,18 @@ int ibv_query_device(ibv_context* handle, ibv_device_attr* limits) {
   const auto& context = use<Context>(handle);
   gap(device_of(context), Call::kQuery);
   if (context.disassociated()) return EIO;
-  const Options& options = device_of(context).fabric.options;
+  const Limits& own = device_of(context).limits;
   *limits = {.vendor_id = 0x19e5,
              .vendor_part_id = 0xa228,
-             .max_qp_wr = options.queue_depth,
+             .max_qp = own.qps,
+             .max_qp_wr = own.queue_depth,
              .max_sge = 4,
-             .max_sge_rd = options.read_segments,
-             .max_cqe = options.completions,
+             .max_sge_rd = own.read_segments,
+             .max_cqe = own.completions,
              .max_qp_rd_atom = 16,
              .max_qp_init_rd_atom = 16,
-             .max_srq = options.shared_depth != 0,
-             .max_srq_wr = options.shared_depth,
+             .max_srq = own.shared_depth != 0,
+             .max_srq_wr = own.shared_depth,
              .phys_port_cnt = 1};
   return 0;
 }
@@ -175,12 +176,13 @@ int ibv_query_pkey(ibv_context*, uint8_t, int, __be16*) {
 
 int ibv_get_async_event(ibv_context* handle, ibv_async_event* event) {
   auto& context = use<Context>(handle);
-  std::vector<AsyncEvent>& events = context.async->events;
-  std::erase_if(events, [](const AsyncEvent& old) { return old.about && old.about->destroyed; });
+  std::list<AsyncEvent>& events = context.async->events;
+  while (!events.empty() && events.front().about && events.front().about->destroyed)
+    events.pop_front();
   errno = EAGAIN;
   if (events.empty()) return -1;
   *event = events.front().event;
-  events.erase(events.begin());
+  events.pop_front();
   SIM_TRACE("reads %s", ibv_event_type_str(event->event_type));
   return 0;
 }
@@ -214,8 +216,9 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* handle, void* address, size_t length, uint64_t,
   mr.addr = address;
   mr.length = length;
   mr.access = access;
-  mr.lkey = mr.rkey = enrol(pd.home->life->mrs, 1, error == 0 ? &mr : nullptr) << 8;
+  mr.lkey = mr.rkey = pd.home->life->mrs.add(error == 0 ? &mr : nullptr) << 8;
   process.pinned += length;
+  mr.home->pinned += length;
   SIM_TRACE("registers %zu bytes as key %#x", length, mr.rkey);
   return &mr;
 }
@@ -227,10 +230,12 @@ ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* address, size_t length, int access) {
 int ibv_dereg_mr(ibv_mr* handle) {
   Mr& mr = use<Mr>(handle);
   const int result = command(mr);
-  Mr*& slot = mr.home->life->mrs[mr.lkey >> 8];
-  if (result == 0 && slot == &mr) slot = nullptr;
+  if (result == 0) mr.home->life->mrs.remove(mr.lkey >> 8, mr);
   SIM_TRACE("deregisters key %#x", mr.rkey);
-  mr.home->process->pinned -= mr.length;
+  if (!mr.home->life->removed) {
+    mr.home->process->pinned -= mr.length;
+    mr.home->pinned -= mr.length;
+  }
   destroy(mr, static_cast<Pd*>(mr.pd));
   return 0;
 }

@@ -21,8 +21,7 @@ std::string name(const Qp& qp) {
 }
 
 bool permits(const Qp& qp, uint32_t key, uint64_t address, size_t length, unsigned access) {
-  const std::vector<Mr*>& mrs = qp.home->life->mrs;
-  const Mr* mr = key >> 8 < mrs.size() ? mrs[key >> 8] : nullptr;
+  const Mr* mr = qp.home->life->mrs.find(key >> 8);
   if (!mr || mr->pd != qp.pd || (mr->access & access) != access) return false;
   const auto begin = reinterpret_cast<uintptr_t>(mr->addr);
   return address >= begin && address + length <= begin + mr->length;
@@ -179,8 +178,7 @@ Verdict accept(Qp& qp, const Packet& packet, bool its_turn) {
 }
 
 Qp* listening(Device& device, uint32_t number) {
-  const std::vector<Qp*>& qps = device.life().qps;
-  Qp* qp = number < qps.size() ? qps[number] : nullptr;
+  Qp* qp = device.life().qps.find(number);
   return qp && qp->live() && qp->state >= IBV_QPS_RTR && device.has_gid_at(qp->gid_slot) ? qp
                                                                                          : nullptr;
 }

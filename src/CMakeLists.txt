@@ -24,7 +24,7 @@ add_library(rebound_transport STATIC
   transport/channel_receive.cpp transport/channel_send.cpp transport/epoch.cpp transport/fork.cpp
   transport/handles.cpp transport/hns.cpp
   transport/interface.cpp transport/limits.cpp transport/link.cpp transport/mappings.cpp
-  transport/pins.cpp transport/port.cpp
+  transport/news.cpp transport/pins.cpp transport/port.cpp
   transport/queues.cpp transport/random.cpp transport/receive_queue.cpp transport/regions.cpp)
 target_link_libraries(rebound_transport PUBLIC rebound_protocol PkgConfig::VERBS)
 

@@ -18,6 +18,27 @@ inline Duration backoff(Duration waited) {
   return std::clamp<Duration>(waited / 32, 1ms, 250ms);
 }
 
+// When to try again something that keeps failing.
+class Backoff {
+ public:
+  // Returns the time of the next try.
+  Time fail(Time now) {
+    since_ = std::min(since_, now);
+    return retry_at_ = now + backoff(now - since_);
+  }
+  // The trouble is over, or is a new one: the next try may come at once.
+  void reset() { *this = {}; }
+
+  bool due(Time now) const { return now >= retry_at_; }
+  Time retry_at() const { return retry_at_; }
+  // Since the first failure.
+  Duration lasted(Time now) const { return now - std::min(since_, now); }
+
+ private:
+  Time since_ = kNever;
+  Time retry_at_;
+};
+
 inline std::string milliseconds(Duration time) {
   return std::to_string(std::chrono::round<std::chrono::milliseconds>(time).count()) + " ms";
 }

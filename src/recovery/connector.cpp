@@ -138,6 +138,11 @@ void Connector::on_pins_served() {
   interface_.on_pins_served();
 }
 
+void Connector::on_news(Time now) {
+  retry_at_ = trouble_since_ = now;
+  unsettled_.for_each([now](Peer& peer) { peer.try_afresh(now); });
+}
+
 void Connector::take_notices(Time now) {
   if (!interface_.has_notices()) return;
   const std::lock_guard lock(interface_.lock());

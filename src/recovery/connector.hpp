@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "recovery/attendant.hpp"
+#include "recovery/commons.hpp"
 #include "recovery/graveyard.hpp"
 #include "recovery/peer.hpp"
 #include "recovery/poller.hpp"
@@ -49,6 +50,8 @@ class Connector {
   void break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter, Time now);
 
   void on_pins_served();
+  // A port or an address has changed, so whatever has been failing is tried again at once.
+  void on_news(Time now);
 
   bool finished() const { return disowned_ && lingered_ && !links_.queues(); }
 

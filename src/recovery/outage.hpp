@@ -12,6 +12,7 @@ class Outage {
  public:
   void begin(const std::string& port, const std::string& cause, Time now);
   void end(bool restored, uint64_t replayed, Time now);
+  bool ongoing() const { return open_ != 0; }
 
  private:
   int open_ = 0;

@@ -44,10 +44,13 @@ void Peer::count_time(Time now) {
               (site_.links.running() && !obstacle_.empty() ? ": " + obstacle_ : ""));
 }
 
-// A device that has come back deserves quick tries, however long the wait for it was.
 void Peer::note_epoch(uint32_t& known, uint32_t epoch, Time now) {
-  if (std::exchange(known, epoch) == epoch) return;
+  if (std::exchange(known, epoch) != epoch) try_afresh(now);
+}
+
+void Peer::try_afresh(Time now) {
   tried_ = 0s;
+  dial_at_ = std::min(dial_at_, now);
   retry_at_ = std::min(retry_at_, now);
 }
 

@@ -51,6 +51,9 @@ class Peer : public protocol::Hook<Peer>, public protocol::Hook<Rota> {
   // Replaces the link, and holds `waiter` until the old one is fenced.
   void break_link(const FenceWaiter& waiter, Time now);
 
+  // Something has changed that deserves quick tries, however long the wait for it was.
+  void try_afresh(Time now);
+
   // If no endpoint would ever find out that the peer has died, calls it once.
   void check();
 

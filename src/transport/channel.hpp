@@ -96,6 +96,14 @@ class Channel : public protocol::Hook<Due>,
   // Fails what is outstanding. Idle endpoints fail too if `everyone`, or else on their next use.
   void end(const Failure& failure, bool everyone);
 
+  // Whether it needs a link. If it has none and needs none, the next work for one is noticed.
+  bool claims_link() {
+    if (!link_) wanted_ = has_work();
+    return has_work();
+  }
+  // It has had traffic since the last tick, or still owes some.
+  bool in_use() const { return protocol::List<Channel, Active>::holds(*this); }
+
   bool has_senders() const { return !senders_.empty(); }
   bool has_link() const { return link_ != nullptr; }
   bool confirmed() const { return confirmed_; }
@@ -115,6 +123,9 @@ class Channel : public protocol::Hook<Due>,
   static constexpr size_t kFetchLimit = 256;  // Bounds the replies in the peer's log.
   static constexpr int kStrikes = 3;
   static constexpr Duration kPeerCheck = std::chrono::milliseconds(500);
+
+  // Acks and credits are fetched by the side that lacks them, so owing some needs no link.
+  bool has_work() const { return !idle() || !log_.has_room(protocol::Cargo::kMessages); }
 
   // channel_send.cpp
   inline bool accepts(Sender& sender, protocol::Cargo cargo);
@@ -165,7 +176,7 @@ class Channel : public protocol::Hook<Due>,
   Interface& interface_;
   Link* link_ = nullptr;
   bool confirmed_ = false;  // The link's far QP is connected.
-  bool wanted_ = false;     // The background thread has been asked for a first link.
+  bool wanted_ = false;     // The background thread has been asked for a link.
   bool bursting_ = false;   // The open frame waits for more, though it could go.
   bool ended_ = false;
   bool judging_ = false;    // Within on_pins_served().

@@ -14,7 +14,7 @@ using protocol::Kind;
 
 void Channel::pump(bool settling) {
   if (!confirmed_) [[unlikely]] {
-    if (!std::exchange(wanted_, true)) interface_.notice(*this);
+    if (has_work() && !std::exchange(wanted_, true)) interface_.notice(*this);
     return;
   }
   while (Entry* entry = log_.next()) {
@@ -228,6 +228,7 @@ Silence::Heads Channel::heads(bool starved) const {
 }
 
 bool Channel::tick(Time now, Duration timeout) {
+  if (!link_) return false;  // The next link starts the timer again.
   if (inbound_.ack_owed()) inbound_.request_ack();
   settle();
   // In a lull, so that the peer can leave without a word if it has to.

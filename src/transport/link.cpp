@@ -6,10 +6,20 @@
 namespace rebound::transport {
 namespace {
 
-constexpr uint32_t kOwnReceives = 64;
-
 // A receiver without buffers may be stopped in a debugger, so try for ever.
 constexpr uint8_t kRnrRetries = 7;
+
+// Drivers do not agree on an error for their limit: hns says ENOSPC, ENOMEM or EPERM by its age,
+// rxe EINVAL or ENOMEM, and mlx5 ENOMEM or EAGAIN. Only a busy or departed device is ruled out.
+ibv_qp* create_qp(ibv_pd& pd, ibv_qp_init_attr& wanted) try {
+  return checked(ibv_create_qp(&pd, &wanted), "ibv_create_qp");
+} catch (const LimitError&) {
+  throw;
+} catch (const std::system_error& error) {
+  const int code = error.code().value();
+  if (code == EBUSY || code == ETIMEDOUT || code == EIO) throw;
+  throw NoQp(std::string("the device has no QP to spare (") + error.what() + ')');
+}
 
 }  // namespace
 
@@ -19,6 +29,7 @@ Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, siz
       depth_(queues.epoch().limits().queue_depth),
       inline_bytes_(queues.epoch().limits().inline_bytes),
       route_(route) {
+  if (queues.full()) throw NoQp("the receive CQ has no room for another QP");
   Epoch& epoch = queues.epoch();
   ibv_qp_init_attr wanted{};
   wanted.qp_context = static_cast<Breakable*>(this);
@@ -28,7 +39,7 @@ Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, siz
   wanted.cap = {depth_, wanted.srq ? 0 : kOwnReceives, static_cast<uint32_t>(segments),
                 wanted.srq ? 0U : 1U, inline_bytes_};
   wanted.qp_type = IBV_QPT_RC;
-  qp_.reset(checked(ibv_create_qp(&epoch.pd(), &wanted), "ibv_create_qp"));
+  qp_.reset(create_qp(epoch.pd(), wanted));
   if (!queues.srq()) own_receives_.emplace(buffers, nullptr, qp_.get(), kOwnReceives);
 
   ibv_qp_attr state{};

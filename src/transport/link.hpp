@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <stdexcept>
 
 #include "protocol/greeting.hpp"
 #include "transport/lock.hpp"
@@ -10,6 +11,11 @@
 namespace rebound::transport {
 
 class Channel;
+
+// A link cannot be made until another has gone.
+struct NoQp : std::runtime_error {
+  using runtime_error::runtime_error;
+};
 
 // This side of one connected QP pair. The background thread makes, connects and destroys it
 // without the interface's lock, as those calls can block; everything else is under the lock.

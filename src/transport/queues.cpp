@@ -2,19 +2,34 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 namespace rebound::transport {
+namespace {
+
+constexpr uint32_t kMostUnsharedLinks = 1024;
+
+}  // namespace
 
 Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal& alarm)
     : epoch_(epoch), alarm_(alarm), events_(create_comp_channel(epoch.context())) {
   check(fcntl(events_->fd, F_SETFL, O_NONBLOCK), "fcntl");
   Breakable* self = this;
-  for (Cq* cq : {&send_cq_, &receive_cq_}) {
-    cq->reset(checked(ibv_create_cq(&epoch.context(), static_cast<int>(epoch.limits().completions),
-                                    self, events_.get(), 0),
-                      "ibv_create_cq"));
-  }
+  const auto create_cq = [&](uint32_t size) {
+    return checked(ibv_create_cq(&epoch.context(), static_cast<int>(size), self, events_.get(), 0),
+                   "ibv_create_cq");
+  };
+  send_cq_.reset(create_cq(epoch.limits().completions));
   const uint32_t depth = epoch.limits().shared_depth;
-  if (!share_receives || depth == 0) return;
+  if (!share_receives || depth == 0) {
+    ibv_device_attr device{};
+    check(ibv_query_device(&epoch.context(), &device), "ibv_query_device");
+    const uint32_t size = std::min<uint32_t>(device.max_cqe, kMostUnsharedLinks * kOwnReceives);
+    most_links_ = std::max(size / kOwnReceives, 1U);
+    receive_cq_.reset(create_cq(size));
+    return;
+  }
+  receive_cq_.reset(create_cq(epoch.limits().completions));
   ibv_srq_init_attr attributes{self, {depth, 1, 0}};
   srq_.reset(checked(ibv_create_srq(&epoch.pd(), &attributes), "ibv_create_srq"));
   // hns keeps one slot of a full ring empty.

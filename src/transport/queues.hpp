@@ -10,6 +10,8 @@ namespace rebound::transport {
 
 class Link;
 
+inline constexpr uint32_t kOwnReceives = 64;  // For each link, where they are not shared.
+
 // The hardware queues that an interface's links share, for at most one epoch.
 // The background thread makes and destroys it; in between, the interface's lock guards it.
 class Queues final : public Breakable {
@@ -34,6 +36,8 @@ class Queues final : public Breakable {
   bool expects_send_completions() const { return signalled_ != 0; }
   void count_signalled(int64_t change) { signalled_ += change; }
 
+  // Whether another link's receives could overflow their CQ.
+  bool full() const { return links_.size() >= most_links_; }
   void add(uint32_t qp, Link& link);
   void remove(uint32_t qp, const Link& link);
   Link* find(uint32_t qp) {
@@ -63,6 +67,7 @@ class Queues final : public Breakable {
   uint32_t last_qp_ = kNoQp;
   Link* last_link_ = nullptr;
   std::unordered_map<uint32_t, Link*> links_;
+  size_t most_links_ = SIZE_MAX;
 
   CompChannel events_;
   // Two CQs: openEuler's provider mishandles one that serves both directions.

@@ -1,10 +1,11 @@
-/* Reconnect and replay between two sides. It follows protocol::Handshake, protocol::Log and
+/* Reconnect, parking and replay between two sides. It follows protocol::Handshake, protocol::Log and
  * recovery::Peer by hand, under their names. `check` runs it.
  *
  * Every operation is a zero-copy put, the hardest kind: a WRITE that the NIC places, and a frame
  * that the CPU executes. A QP stands for a QP number with its random PSN, so none is used twice.
  *
- * Bounds: PUTS from each side, and RESETS in all. Each WITHOUT_ switch removes one rule. */
+ * Bounds: PUTS from each side, and RESETS in all, of which any may be a parking instead.
+ * Each WITHOUT_ switch removes one rule. */
 
 #define LINKS (RESETS + 3) /* Numbers begin at 1, and one too many must fit. */
 #define WINDOW 2
@@ -35,6 +36,7 @@ typedef Side {
   byte far_qp; /* Zero: no offer has been heard for this number. */
   byte far_count;
   bool far_connected;
+  bool parked; /* It makes no QP until there is demand. */
 
   /* Log and Inbound */
   byte puts;
@@ -64,8 +66,15 @@ hidden byte number, ack;
 
 #define me side[s]
 #define attached(s) (side[s].phase >= CONFIRM)
-#define settled(s) \
-  (side[s].phase == UP && side[s].acked == side[s].puts && side[1 - s].received == side[s].puts)
+#define has_work(s) (side[s].acked < side[s].puts)
+/* One side may miss the news that an idle link has been parked. */
+#define at_rest(s) (side[s].phase == UP || (side[s].phase == CREATE && side[s].parked))
+#define settled(s) (at_rest(s) && !has_work(s) && side[1 - s].received == side[s].puts)
+#ifndef WITHOUT_WAKING_FOR_AN_OFFER
+#define demand(s) (!side[s].parked || has_work(s) || side[s].far_qp != 0)
+#else
+#define demand(s) (!side[s].parked || has_work(s))
+#endif
 
 inline lose_wire(s) {
   do
@@ -172,6 +181,34 @@ inline hear(s, n, is_connected) {
   greet(s)
 }
 
+/* Handshake::hear_no_offer. Unless the peer `waits` for a QP, it needs no link `n`. */
+inline hear_no_offer(s, n, waits) {
+  if
+  :: n > me.link && me.phase != IDLE ->
+     me.link = n;
+#ifndef WITHOUT_FORGETTING_A_WITHDRAWN_OFFER
+     forget_far(s);
+     me.phase = (me.phase == CONNECT -> OFFER : me.phase);
+#endif
+     if
+     :: attached(s) -> stop(s)
+     :: else
+     fi;
+     me.parked = me.phase < OFFER && !waits;
+     greet(s)
+  :: else
+  fi
+}
+
+/* Gives up a link, busy or not, or an offer that has not been taken up. */
+inline park(s) {
+  me.parked = true;
+#ifdef WITHOUT_RENUMBERING_AFTER_AN_OFFER
+  me.link = me.link - (me.phase == OFFER);
+#endif
+  lose_link(s)
+}
+
 /* Log::plausible holds of whatever an honest peer says. */
 inline acknowledge(s, count) {
 #ifndef WITHOUT_DISTRUSTING_THE_NIC
@@ -230,7 +267,8 @@ end:
 #endif
        me.dead = false;
        me.phase = CREATE }
-  :: d_step { me.phase == CREATE ->
+  :: d_step { me.phase == CREATE && demand(s) ->
+       me.parked = false;
        me.qp++;
        me.dead = false;
        me.phase = (me.far_qp != 0 -> CONNECT : OFFER);
@@ -268,9 +306,9 @@ end:
   /* Once a put's frame has been executed, the program may reuse that memory. */
   :: d_step { me.late != 0 -> assert(me.late > me.received); me.late = 0 }
 
-  /* It learns of its own reset, or its link fails because of the peer's. */
+  /* It learns of its own reset, or its link fails because of the peer's, or of parking. */
   :: d_step { me.phase >= OFFER && me.dead -> lose_link(s) }
-  :: d_step { me.phase == UP && !calm &&
+  :: d_step { me.phase == UP && (!calm || (has_work(s) && side[far].parked)) &&
               (side[far].dead || side[far].qp != me.far_qp || side[far].phase < OFFER) ->
        lose_link(s) }
   od
@@ -285,7 +323,7 @@ end:
        hear(callee, side[c].link, attached(c));
        if
        :: side[callee].phase >= OFFER -> hear(c, side[callee].link, attached(callee))
-       :: else
+       :: else -> hear_no_offer(c, side[callee].link, demand(callee))
        fi }
   od
 }
@@ -304,6 +342,12 @@ proctype faults() {
        if
        :: d_step { side[1 - f].offers[n].qp != 0 -> hear(f, n, false) }
        :: d_step { side[1 - f].offers[n].connected -> hear(f, n, true) }
+       /* Any number that the peer has reached stands for those at which it had no QP. */
+       :: d_step { side[f].link < n && n <= side[1 - f].link -> hear_no_offer(f, n, false) }
+       :: d_step { side[f].link < n && n <= side[1 - f].link -> hear_no_offer(f, n, true) }
+       :: d_step { n == 1 && resets < RESETS && side[f].phase >= OFFER && !side[f].dead ->
+            resets++;
+            park(f) }
        :: d_step { n == 1 && resets < RESETS && side[f].phase >= OFFER && !side[f].dead ->
             resets++;
             side[f].dead = true }

@@ -229,6 +229,13 @@ void Flow::on_news() {
   if (flushes_.empty() && backlog_ == 0) WaitingFlows::remove(*this);
 }
 
+bool Flow::busy_between(const Process& one, const Process& other) const {
+  if (!channel_ || !in_flight()) return false;
+  const std::pair ends(&initiator_->node.process, &target.node.process);
+  return (ends.first == &one && ends.second == &other) ||
+         (ends.first == &other && ends.second == &one);
+}
+
 // Whether an outage that is no mere pause has met either end.
 bool Flow::troubled() const {
   const Host* host = after_outage_ ? nullptr : job_.outage.host;

@@ -50,6 +50,7 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
   void leave_open();
   // Whether its channel has operations under way.
   bool in_flight() const { return !channel_->idle(); }
+  bool busy_between(const Process& one, const Process& other) const;
   // Drops what must not outlast the node's device.
   void release(const Process& process);
 

@@ -238,7 +238,7 @@ void Program::act() {
   if (dice().one_in(16)) return job_.offers.push_back(&offer());
   if (!regions_.empty() && dice().one_in(options.misuse_odds))
     return take_any(regions_)->withdraw();
-  if (endpoints_.empty() || dice().one_in(10)) connect();
+  if (endpoints_.empty() || dice().one_in(options.few_qps != 0 ? 3 : 10)) connect();
   if (endpoints_.empty()) return;
 
   Flow& flow = *dice().among(endpoints_);

@@ -1,6 +1,7 @@
 // Draws a run, starts its faults and takes it through its phases.
 #include "world.hpp"
 
+#include "recovery/counters.hpp"
 #include "run.hpp"
 
 namespace sim {
@@ -70,7 +71,11 @@ Options draw_options() {
   options.control_over_nic = random.one_in(2);
   options.call_loss_odds = odds(5);
   options.call_delay_odds = odds(3);
-  options.hosts = random.pick({2, 2, 2, 3, 4});
+  options.no_qp_error = random.pick({ENOSPC, EPERM, ENOMEM, EINVAL, EAGAIN});
+  options.hosts = options.few_qps != 0 ? random.pick({3, 4, 4, 5}) : random.pick({2, 2, 2, 3, 4});
+  options.crowded = random.one_in(150);
+  if (options.crowded) options.hosts = 20;
+  options.old_host = random.one_in(8);
   options.processes = options.hosts + static_cast<int>(random.one_in(4));
   options.pace = random.spread(10us, 4ms);
   options.floods = random.one_in(20);
@@ -87,7 +92,11 @@ class World final : public Run {
  private:
   void direct() override;
   void give_work(uint32_t most);
+  void meet_everyone();
+  void ration_qps();
+  bool can_get_qp(Device& device, const Process& process);
 
+  Device& draw_device();
   void suffer(Trouble trouble);
   void strike(Trouble trouble, Device& device);
   Duration strike_device(Trouble trouble, Device& device, Duration length);
@@ -98,11 +107,59 @@ class World final : public Run {
 };
 
 void World::give_work(uint32_t most) {
-  for_each_program([&](Program& program) { program.give_work(dice().below(most + 1)); });
+  for_each_program([&](Program& program) {
+    const bool idles = options_.crowded && &program.node != &job_.nodes[0] && !dice().one_in(6);
+    if (!idles) program.give_work(dice().below(most + 1));
+  });
+}
+
+void World::meet_everyone() {
+  await(
+      [this] { return job_.offers.size() < job_.nodes.size() ? "a program offers nothing" : ""; });
+  Program& first = *job_.nodes[0].programs[0];
+  for (Flow* flow : std::exchange(job_.offers, {})) {
+    first.ask([&first, flow] {
+      first.open(*flow);
+      flow->issue(2);
+    });
+  }
+  if (dice().one_in(2)) settle();
+}
+
+// Where parking promises nothing, the device soon gets one more QP.
+void World::ration_qps() {
+  for (Device& device : job_.devices) {
+    if (device.host.old_release || dice().one_in(4)) continue;
+    device.limits.qps = 2 + static_cast<int>(dice().below(options_.few_qps - 1));
+  }
+  job_.fabric.on_no_qp = [this](Device& device, const Process& process) {
+    if (dice().one_in(4) && !can_get_qp(device, process)) ++device.limits.qps;
+  };
+}
+
+// It can park links of its own, or a peer that it has work with can park one on that device.
+bool World::can_get_qp(Device& device, const Process& process) {
+  const Node& node = *std::ranges::find(job_.nodes, &process, [](Node& n) { return &n.process; });
+  size_t own = 0;
+  bool helped = false;
+  for (const Qp* qp : device.life().qps) {
+    if (!qp || (qp->far_device && qp->far_device->host.old_release)) continue;
+    const Process* holder = qp->home->process;
+    own += holder == &process;
+    const Qp* far = qp->far_device ? qp->far_device->life().qps.find(qp->far_number) : nullptr;
+    if (!far || holder == &process || holder->stopped()) continue;
+    helped = helped || std::ranges::any_of(node.flows, [&](const Flow* flow) {
+               return flow->busy_between(process, *holder) ||
+                      flow->busy_between(process, *far->home->process);
+             });
+  }
+  return own >= node.programs.size() || (helped && node.programs.size() == 1);
 }
 
 void World::direct() {
   for (int i = 0; i < options_.hosts; ++i) add_host();
+  job_.hosts.back().old_release = options_.old_host;
+  if (options_.few_qps != 0) ration_qps();
   for (int i = 0; i < options_.processes; ++i) {
     start_node(job_.hosts[i % options_.hosts], dice().one_in(10) ? 2 : 1);
   }
@@ -115,7 +172,8 @@ void World::direct() {
   const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };
   job_.fabric.faultless = std::ranges::none_of(options_.troubles, is_fault) &&
                           options_.misuse_odds == 0 && options_.cancel_odds == 0;
-  give_work(8);
+  const uint64_t recoveries = recovery::counters().recoveries;
+  options_.crowded ? meet_everyone() : give_work(options_.few_qps != 0 ? 16 : 8);
   for (const Trouble trouble : options_.troubles) suffer(trouble);
   // A long outage has work to fail all through it.
   if (job_.outage.host) {
@@ -132,7 +190,15 @@ void World::direct() {
     give_work(job_.outage.host ? 16 : 4);
     settle();
   }
+  // A peer that misses the news of parking rightly finds its link broken.
+  SIM_REQUIRE(!job_.fabric.faultless || options_.call_loss_odds != 0 ||
+                  options_.call_delay_odds != 0 || recovery::counters().recoveries == recoveries,
+              "an outage is reported in a run without faults");
   finish();
+}
+
+Device& World::draw_device() {
+  return options_.crowded && !dice().one_in(4) ? job_.devices[0] : dice().among(job_.devices);
 }
 
 // Returns once it has struck: at a random time, or exactly at some verb.
@@ -148,13 +214,13 @@ void World::suffer(Trouble trouble) {
   job_.fabric.on_call = [&](Device& device, Call call) {
     if (struck || call != trigger || countdown-- != 0) return;
     struck = true;
-    strike(trouble, dice().one_in(2) ? device : dice().among(job_.devices));
+    strike(trouble, dice().one_in(2) ? device : draw_device());
     scheduler_.wake(director, 0s);
   };
   scheduler_.wait(dice().one_in(5) ? now() + dice().spread(10us, 20ms)
                                    : std::max(calm_at_, now()) + 50ms);
   job_.fabric.on_call = nullptr;
-  if (!struck) strike(trouble, dice().among(job_.devices));
+  if (!struck) strike(trouble, draw_device());
   give_work(2);
 }
 

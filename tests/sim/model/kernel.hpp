@@ -29,6 +29,7 @@ struct Host {
   rebound::protocol::Ip address{};
   std::vector<Device*> devices;
   Time control_down_until;
+  bool old_release = false;
   std::vector<NewsFile*> listeners;
 };
 
@@ -62,6 +63,7 @@ struct Process {
   // Something has changed that a busy loop could see.
   void nudge();
   void stop_until(Time time);
+  bool stopped() const { return now() < threads.front()->stopped_until; }
   // Its threads still run, but only to free their memory: they reach nothing outside any more.
   void kill();
   bool has_hole(const void* address, size_t length) const;

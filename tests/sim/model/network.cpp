@@ -14,13 +14,24 @@ using rebound::recovery::Poller;
 namespace {
 
 std::string describe(const Greeting& greeting) {
-  constexpr std::array kTypes{"offer", "wait", "goodbye", "failed", "stranger", "incompatible"};
+  constexpr std::array kTypes{"offer",        "wait",    "goodbye", "failed", "stranger",
+                              "incompatible", "parking", "parked",  "queued", "shut out"};
   std::string text =
-      format("%s, received %lu%s", kTypes[static_cast<size_t>(greeting.type)],
+      format("%s, received %lu%s", kTypes.at(static_cast<size_t>(greeting.type)),
              greeting.counts.received, greeting.counts.refused != 0 ? ", refused" : "");
+  if (greeting.offer.link != 0) text += format(", link %lu", greeting.offer.link);
   if (greeting.type != Greeting::Type::kOffer) return text;
-  return text + format(", link %lu, QP %u%s", greeting.offer.link, greeting.offer.end.qp,
+  return text + format(", QP %u%s", greeting.offer.end.qp,
                        greeting.offer.connected != 0 ? ", connected" : "");
+}
+
+// An old release is stood for by hiding the newer features, both from it and from its peers.
+Greeting carry(Greeting greeting, const Host& from, const Host& to) {
+  if (!from.old_release && !to.old_release) return greeting;
+  SIM_REQUIRE(greeting.type <= Greeting::Type::kIncompatible && greeting.preamble.required == 1,
+              "an old release is sent a greeting that it cannot read");
+  greeting.preamble.features = 1;
+  return greeting;
 }
 
 }  // namespace
@@ -115,7 +126,9 @@ class Network::Line final : public rebound::recovery::Control {
       if (!exchange->call) mark<"sim: a greeting is read after its caller has hung up">();
       SIM_TRACE("hears from %s: %s", exchange->from.name.c_str(),
                 describe(exchange->greeting).c_str());
-      if (!process.dead) exchange->reply = answer_(exchange->greeting);
+      if (!process.dead)
+        exchange->reply = carry(answer_(carry(exchange->greeting, exchange->from, exchange->to)),
+                                exchange->to, exchange->from);
       network_.check_final(exchange->reply);
       const bool passes = !process.dead && network_.passes(exchange->to, exchange->from);
       if (!passes) mark<"sim: a call is cut after delivery">();

@@ -241,6 +241,8 @@ class Fabric {
   const Options& options;
   std::map<rebound::protocol::Ip, Device*> devices;  // By GID.
   bool faultless = false;                            // Nothing gives any cause to break a link.
+  bool short_of_qps = false;  // One has been refused, which is a cause but no fault.
+  std::function<void(Device&, const Process&)> on_no_qp;
   // Before and after each verb. A fault that it starts strikes exactly there.
   std::function<void(Device&, Call)> on_call;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <vector>
 
 #include "model/scheduler.hpp"
@@ -61,7 +62,9 @@ struct Options {
   uint32_t false_news_odds = 0;  // With each announcement.
   bool own_flushes = false;      // Once the page has changed, polls return made-up flush errors.
 
-  Limits limits;  // Of every device, at first.
+  Limits limits;    // Of every device, at first.
+  int few_qps = 0;  // Unless zero, most devices have from 2 QPs up to so many.
+  int no_qp_error = ENOSPC;
 
   // The wire.
   Duration latency = 2us;       // The most that a healthy NIC takes over one step.
@@ -83,6 +86,8 @@ struct Options {
   // The job.
   int hosts = 2;
   int processes = 2;
+  bool crowded = false;   // The first program talks to many peers, and most fall idle.
+  bool old_host = false;  // The last one runs a release that cannot park links.
   Duration timeout = 40s;
   Duration pace = 100us;     // The longest that a program rests between two actions.
   bool floods = false;       // Some bursts are long enough to use up credits and the log.

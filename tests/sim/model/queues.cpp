@@ -1,5 +1,6 @@
 // The verbs for queues: making, connecting, posting, polling and destroying.
 #include <cstring>
+#include <utility>
 
 #include "model/driver.hpp"
 
@@ -245,6 +246,13 @@ int ibv_destroy_srq(ibv_srq* handle) {
 ibv_qp* ibv_create_qp(ibv_pd* handle, ibv_qp_init_attr* wanted) {
   Pd& pd = use<Pd>(handle);
   if (const int error = fallible_command(pd); error > 0) return refuse<Qp>(error);
+  Device& device = device_of(pd);
+  if (std::cmp_greater_equal(pd.home->life->qps.size(), device.limits.qps)) {
+    SIM_TRACE("is refused a QP");
+    device.fabric.short_of_qps = true;
+    if (device.fabric.on_no_qp) device.fabric.on_no_qp(device, *pd.home->process);
+    return refuse<Qp>(device.fabric.options.no_qp_error);
+  }
   Qp& qp = create<Qp>(*pd.home, pd);
   qp.qp_context = wanted->qp_context;
   qp.pd = &pd;
@@ -284,7 +292,8 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* wanted, int) {
 // As the provider does, it takes the QP's completions out of the CQs.
 int ibv_destroy_qp(ibv_qp* handle) {
   Qp& qp = use<Qp>(handle);
-  SIM_REQUIRE(!qp.device().fabric.faultless, "a healthy link is broken");
+  SIM_REQUIRE(!qp.device().fabric.faultless || qp.device().fabric.short_of_qps,
+              "a healthy link is broken");
   const int result = command(qp);
   if (result == 0 && qp.far_device && qp.device().failing_destroys != 0) {
     --qp.device().failing_destroys;

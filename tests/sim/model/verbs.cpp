@@ -134,7 +134,7 @@ int ibv_query_device(ibv_context* handle, ibv_device_attr* limits) {
   const Limits& own = device_of(context).limits;
   *limits = {.vendor_id = 0x19e5,
              .vendor_part_id = 0xa228,
-             .max_qp = own.qps,
+             .max_qp = own.qps + static_cast<int>(kFirstQp),  // With the reserved numbers.
              .max_qp_wr = own.queue_depth,
              .max_sge = 4,
              .max_sge_rd = own.read_segments,

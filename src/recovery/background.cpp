@@ -121,7 +121,7 @@ Background::Opened Background::open(Supervisor& supervisor, const transport::Por
   if (!listener) listeners_[host] = listener = std::make_shared<Listener>(poller_, host, ports);
   auto connector = std::make_unique<Connector>(supervisor.device(), port, options,
                                                std::make_unique<TcpControl>(std::move(listener)),
-                                               poller_, supervisor.outage());
+                                               poller_, supervisor.commons());
   Connector* opened = connector.get();
   open_.reserve(open_.size() + 1);
   errands_.emplace_back([&supervisor, connector = std::move(connector)]() mutable {

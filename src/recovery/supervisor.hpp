@@ -9,7 +9,7 @@
 
 namespace rebound::recovery {
 
-// One device and the interfaces on it. Any thread may make it and use device() and outage();
+// One device and the interfaces on it. Any thread may make it and use device() and commons();
 // the rest is for the background thread.
 class Supervisor final : private Nic {
  public:
@@ -18,7 +18,7 @@ class Supervisor final : private Nic {
              const transport::Signal& alarm);
 
   transport::Device& device() { return device_; }
-  Outage& outage() { return outage_; }
+  Commons& commons() { return commons_; }
 
   void add(std::unique_ptr<Connector> connector) {
     connectors_.emplace_back(std::move(connector))->start();
@@ -43,7 +43,7 @@ class Supervisor final : private Nic {
 
   Poller& poller_;
   transport::Device device_;
-  Outage outage_;
+  Commons commons_;
   DeviceRecovery recovery_;
   std::optional<Poller::Watch> events_;
   Time pin_trouble_since_ = kNever;

@@ -77,12 +77,13 @@ class Callee : public Host {
 
  private:
   recovery::Poller poller_;
-  recovery::Outage outage_;
+  recovery::Commons commons_;
 
  public:
   Switchboard& board = *new Switchboard;
   recovery::Connector connector{
-      device, port(), {{}, kTimeout, true}, std::unique_ptr<Switchboard>(&board), poller_, outage_};
+      device,  port(),  {{}, kTimeout, true}, std::unique_ptr<Switchboard>(&board),
+      poller_, commons_};
   std::shared_ptr<transport::Channel> channel;
   transport::Sender sender;
 };

@@ -102,7 +102,7 @@ recovery::Connector& Node::open_interface() {
       std::make_shared<std::unique_ptr<recovery::Connector>>(std::make_unique<recovery::Connector>(
           device(), info_.ports.front(),
           recovery::Connector::Options{{}, job_.options.timeout, true}, job_.network.open(*poller_),
-          *poller_, supervisor_->outage()));
+          *poller_, supervisor_->commons()));
   ask([connector](recovery::Supervisor& supervisor) { supervisor.add(std::move(*connector)); });
   return **connector;
 }

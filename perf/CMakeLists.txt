@@ -1,15 +1,9 @@
 find_package(benchmark REQUIRED)
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS CXX)
 
 add_executable(protocol_bench protocol_bench.cpp)
 target_link_libraries(protocol_bench PRIVATE rebound_protocol benchmark::benchmark_main)
 
-add_executable(mpi_bench mpi_bench.cpp)
-target_link_libraries(mpi_bench PRIVATE MPI::MPI_CXX)
-
-set_target_properties(protocol_bench mpi_bench PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(protocol_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB benchmarks CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(benchmark IN LISTS benchmarks)

@@ -18,9 +18,9 @@ void frame_life(benchmark::State& state) {
   while (state.KeepRunningBatch(state.range(0))) {
     for (Entry& frame : frames) {
       log.add_frame(frame, Cargo::kMessages);
-      log.add_operation(frame);
+      log.add_operation(frame, Cargo::kMessages);
       benchmark::DoNotOptimize(log.next());
-      log.advance();
+      log.advance(frame);
       far.accept(Cargo::kMessages);
       far.release();
     }
@@ -56,7 +56,7 @@ void overlap_search(benchmark::State& state) {
   Log log;
   for (Entry& put : puts) {
     log.add_frame(put, Cargo::kStores);
-    log.add_operation(put, {0, 8});
+    log.add_operation(put, Cargo::kStores, {0, 8});
   }
   while (state.KeepRunning()) {
     log.add_read(get, {8, 16});

@@ -7,11 +7,13 @@
 
 #include <cstring>
 #include <iostream>
+#include <thread>
 
 #include "node.hpp"
 
 namespace {
 
+using namespace std::chrono_literals;
 using uct_test::check;
 using uct_test::Completion;
 using uct_test::Memory;
@@ -73,18 +75,6 @@ class Ends {
 
   void put() { transfer(uct_ep_put_zcopy); }
   void get() { transfer(uct_ep_get_zcopy); }
-
-  // What a rendezvous does besides its messages and its transfer.
-  void share_key() {
-    uct_mem_h region = nullptr;
-    uct_test::PackedKey packed;
-    uct_rkey_bundle_t key;
-    check(uct_md_mem_reg(far_.md(), target_.data(), kLarge, UCT_MD_MEM_ACCESS_ALL, &region));
-    check(uct_md_mkey_pack(far_.md(), region, packed.data()));
-    check(uct_rkey_unpack(near_.component(), packed.data(), &key));
-    check(uct_rkey_release(near_.component(), &key));
-    check(uct_md_mem_dereg(far_.md(), region));
-  }
 
  private:
   uct_ep_h ep() const { return ends_.first.get(); }
@@ -169,7 +159,6 @@ constexpr std::array kSteps{
     Step{"fetch-add", 1, [](Ends& ends) { ends.fetch(); }},
     Step{"zero-copy-put", 1, [](Ends& ends) { ends.put(); }},
     Step{"zero-copy-get", 1, [](Ends& ends) { ends.get(); }},
-    Step{"register-and-share-key", 1, [](Ends& ends) { ends.share_key(); }},
 };
 
 // With the clock stopped, no timer runs and every burst is one, however slow the machine is.
@@ -178,6 +167,8 @@ void count(Ends& ends) {
   clock_gettime(CLOCK_MONOTONIC, &stopped_at);
   clock_stopped = true;
   for (int i = 0; i < 2 * kRuns; ++i) ends.ping_pong(0);
+  std::this_thread::sleep_for(100ms);  // The background thread comes to rest.
+  ends.ping_pong(0);
   CALLGRIND_START_INSTRUMENTATION;
   for (const Step& step : kSteps) {
     const int runs = step.operations == kBurst ? kRuns / 8 : kRuns;

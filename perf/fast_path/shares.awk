@@ -2,8 +2,8 @@
 # What a library of the system runs counts for its caller.
 function owner(object) {
   if (object ~ /libuc[tsm]/) return "transport"
-  if (object ~ /libhns|libibverbs/) return "provider"
   if (object ~ /hns-emu/) return "emulator"
+  if (object ~ /libhns|libibverbs/) return "provider"
   return object ~ /fast_path$/ ? "program" : ""
 }
 

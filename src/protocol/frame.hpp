@@ -121,6 +121,22 @@ T load(const void* from) {
   return value;
 }
 
+// As memcpy, which costs more to call than most short messages do to copy.
+inline void copy(void* to, const void* from, size_t length) {
+  const auto both_ends = [&]<size_t Size>() {
+    std::memcpy(to, from, Size);
+    std::memcpy(static_cast<std::byte*>(to) + length - Size,
+                static_cast<const std::byte*>(from) + length - Size, Size);
+  };
+  if (length - 8 <= 8) {
+    both_ends.operator()<8>();
+  } else if (length - 16 <= 16) {
+    both_ends.operator()<16>();
+  } else if (length != 0) {
+    std::memcpy(to, from, length);
+  }
+}
+
 template <class T>
 std::optional<T> parse(Bytes bytes) {
   if (bytes.size() < sizeof(T)) return std::nullopt;

@@ -53,14 +53,22 @@ class List {
 
   void push_back(T& other) { hook(other).link_before(head_); }
   void push_front(T& other) { hook(other).link_before(*head_.next_); }
+  static void insert_before(T& place, T& other) { hook(other).link_before(hook(place)); }
   void push_back_once(T& other) {
     if (!holds(other)) push_back(other);
   }
 
-  T* pop_front() {
-    T* first = front();
-    if (first) remove(*first);
-    return first;
+  T* pop_front() { return empty() ? nullptr : &take_front(); }
+  // It must not be empty.
+  T& take_front() {
+    Hook<Tag>* first = head_.next_;
+    first->unlink();
+    return *static_cast<T*>(first);
+  }
+
+  // Moves all of `other` to the end.
+  void splice(List& other) {
+    while (!other.empty()) push_back(other.take_front());
   }
 
   // `visit` may remove the item that it is given, and no other.

@@ -4,14 +4,28 @@ namespace rebound::protocol {
 
 // A WRITE is placed by the NIC, so it could pass a frame that waits for the CPU, and replay would
 // let it spoil a READ that is repeated.
-void Log::add_write(Entry& write, const Range& range) {
+void Log::add_write(Entry& write, const Range& put, uint8_t tail, Entry* shared) {
+  const Range range{put.begin, put.end - tail};
   const uint64_t after_frame = last_store_over(range, false);
-  add(write, Entry::Type::kWrite, frames_ + 1, range);
+  add(write, Entry::Type::kWrite, frames_ + (shared == nullptr), range);
+  if (shared) {
+    List<Entry>::remove(write);
+    List<Entry>::insert_before(*shared, write);
+    if (cursor_ == shared) cursor_ = &write;
+  }
+  write.tail = tail;
   write.after_frame = after_frame;
   write.after_read = fenced_read_;
   reading_.for_each([&](const Entry& read) {
     if (read.range.overlaps(range)) write.after_read = std::max(write.after_read, read.number);
   });
+}
+
+// A failed write takes its tail frame with it, so that frame must have begun with a tail.
+bool Log::may_share(const Entry& frame, const Range& put, uint8_t tail) const {
+  const Entry* before = entries_.before(frame);
+  return before && before->type == Entry::Type::kWrite && before->number == frame.number &&
+         last_store_over({put.begin, put.end - tail}, false) < frame.number;
 }
 
 // A READ also waits for the writes that it overlaps, so that what it saw is never written again.
@@ -27,9 +41,12 @@ void Log::add_read(Entry& read, const Range& range) {
 uint64_t Log::last_store_over(const Range& range, bool writes_too) const {
   if (last_store_ <= std::max(acked_, fenced_frame_)) return fenced_frame_;
   for (const Entry* entry = entries_.back(); entry; entry = entries_.before(*entry)) {
-    const bool stores =
-        entry->type == Entry::Type::kFrame || (writes_too && entry->type == Entry::Type::kWrite);
-    if (stores && entry->range.overlaps(range)) return std::max(entry->number, fenced_frame_);
+    if (entry->type == Entry::Type::kRead) continue;
+    Range stored = entry->range;
+    if (entry->type == Entry::Type::kWrite) {
+      stored = {writes_too ? stored.begin : stored.end, stored.end + entry->tail};
+    }
+    if (stored.overlaps(range)) return std::max(entry->number, fenced_frame_);
   }
   return fenced_frame_;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "protocol/frame.hpp"
 #include "protocol/list.hpp"
@@ -26,6 +27,7 @@ struct Entry : Hook<Entry>, Hook<Reading> {
   Cargo cargo = Cargo::kMessages;
   bool in_doubt = false;    // Some link has carried it.
   bool cancelled = false;   // A frame then travels empty, so that the numbers have no gap.
+  uint8_t tail = 0;         // Bytes after a write's range, which its tail frame stores.
   uint32_t operations = 0;  // How many it carries.
   uint64_t sender = 0;
   uint64_t number = 0;  // Frames and reads are counted apart. A write has its tail frame's.
@@ -58,11 +60,11 @@ class Log {
   }
 
   // The newest frame takes one more operation, which stores to `range` if its cargo is stores.
-  void add_operation(Entry& frame, const Range& range = {}) {
+  void add_operation(Entry& frame, Cargo cargo, const Range& range = {}) {
     ++frame.operations;
-    if (frame.cargo == Cargo::kMessages) {
+    if (cargo == Cargo::kMessages) {
       frame.after_read = fenced_read_;
-    } else if (frame.cargo == Cargo::kStores) {
+    } else if (cargo == Cargo::kStores) {
       frame.after_read = reads_;
       frame.range = {std::min(frame.range.begin, range.begin),
                      std::max(frame.range.end, range.end)};
@@ -70,8 +72,11 @@ class Log {
     }
   }
 
-  // The next entry must be the write's tail frame.
-  void add_write(Entry& write, const Range& range);
+  // For a put whose last `tail` bytes go in a frame: the next entry, or else `shared`.
+  // The write keeps the tail's range, since one range around many tails would cover far too much.
+  void add_write(Entry& write, const Range& put, uint8_t tail, Entry* shared = nullptr);
+  // Whether that write may go ahead of the newest entry, a frame that has never been posted.
+  bool may_share(const Entry& frame, const Range& put, uint8_t tail) const;
   void add_read(Entry& read, const Range& range);
 
   // Later operations take effect after earlier ones, whatever is replayed.
@@ -90,20 +95,29 @@ class Log {
     const Entry* oldest = reading_.front();
     return oldest && oldest->number <= cursor_->after_read ? nullptr : cursor_;
   }
+  // Whether a frame that is added now would be next.
+  bool is_clear() const { return cursor_ == nullptr && reading_.empty(); }
   bool all_posted() const { return cursor_ == nullptr; }
 
   // Moves past next(). Call it before posting a frame, and then ask().
-  void advance() {
-    cursor_->in_doubt = true;
-    if (cursor_->type == Entry::Type::kFrame) posted_ = cursor_->number;
-    cursor_ = entries_.after(*cursor_);
+  void advance(Entry& next) {
+    next.in_doubt = true;
+    if (next.type == Entry::Type::kFrame) posted_ = next.number;
+    cursor_ = entries_.after(next);
   }
 
   void want_ack(uint64_t frame) { wanted_ = std::max(wanted_, frame); }
+  // The program waits for this frame. If it did so for the one before, it will for the next too,
+  // which can then ask by itself.
+  void await(uint64_t frame) { want_ack(frame + (std::exchange(awaited_, frame) + 1 == frame)); }
   // Whether the peer has yet to be asked for a wanted ack. However often it is wanted, once.
-  bool must_ask() const { return std::min(wanted_, posted_) > std::max(asked_, acked_); }
+  bool must_ask() const {
+    return wanted_ > asked_ && std::min(wanted_, posted_) > std::max(asked_, acked_);
+  }
   bool ask() {
-    if (!must_ask()) return false;
+    if (!must_ask()) [[likely]] {
+      return false;
+    }
     asked_ = posted_;
     return true;
   }
@@ -169,6 +183,7 @@ class Log {
   uint64_t acked_ = 0;
   uint64_t wanted_ = 0;
   uint64_t asked_ = 0;
+  uint64_t awaited_ = 0;
   uint64_t last_store_ = 0;
   uint64_t fenced_frame_ = 0;
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "protocol/greeting.hpp"
 #include "protocol/inbound.hpp"
@@ -24,7 +25,7 @@ struct Noticed;   // Needs the background thread.
 struct Unpinned;  // Waits for memory to be registered.
 
 // The numbered, two-way stream to another interface. It outlives any hardware.
-// Every call needs the interface's lock. The parts are in channel_*.cpp; send() is in send.hpp.
+// Every call needs the interface's lock. The parts are in channel_*.cpp, or inline in send.hpp.
 class Channel : public protocol::Hook<Due>,
                 public protocol::Hook<Active>,
                 public protocol::Hook<Noticed>,
@@ -51,13 +52,14 @@ class Channel : public protocol::Hook<Due>,
                    Fill fill);
   // For a body of unknown length: the caller fills the buffer, and then submits it.
   inline Buffer* reserve(Sender& sender, protocol::Cargo cargo);
-  void submit(Sender& sender, Buffer& buffer, protocol::Kind kind, const protocol::Range& range);
+  inline void submit(Sender& sender, Buffer& buffer, protocol::Kind kind,
+                     const protocol::Range& range);
 
   bool put(Sender& sender, Transfer& transfer, uint64_t address);
   bool get(Sender& sender, Transfer& transfer, uint64_t address, size_t bounced_length);
   // `fetch` is null unless the atomic fetches.
-  bool atomic(Sender& sender, protocol::Atomic atomic, const protocol::Target& target,
-              const std::array<uint64_t, 2>& operands, Transfer* fetch);
+  inline bool atomic(Sender& sender, protocol::Atomic atomic, const protocol::Target& target,
+                     const std::array<uint64_t, 2>& operands, Transfer* fetch);
 
   void fence() { log_.fence(); }
   // Whether the far host has the frames up to this one.
@@ -71,8 +73,8 @@ class Channel : public protocol::Hook<Due>,
   // For the interface.
 
   // True if the buffer went to the inbox.
-  bool receive(Buffer& buffer, size_t length);
-  void on_delivered();
+  inline bool receive(Buffer& buffer, size_t length);
+  inline void on_delivered();
   void on_sent(uint64_t ticket);
   void on_send_error(const Link& link, ibv_wc_status status, uint64_t ticket);
   void on_pins_served();
@@ -83,9 +85,9 @@ class Channel : public protocol::Hook<Due>,
   // For recovery.
 
   // Rings no more doorbells on the link, and takes nothing more from it.
-  [[gnu::cold]] void break_link(std::string cause);
+  [[gnu::cold]] void break_link(std::string_view cause);
   // For trouble that no new link would mend.
-  [[gnu::cold]] void abandon(Fault fault, std::string cause);
+  [[gnu::cold]] void abandon(Fault fault, std::string_view cause);
   // Makes a software completion for what the old link's send queue held. Only after the fence.
   void drain();
   // Drops what the peer's counts cover, and lines the rest up. Returns how much is replayed.
@@ -119,56 +121,72 @@ class Channel : public protocol::Hook<Due>,
   uint64_t retired() const { return log_.retired(); }
 
  private:
-  static constexpr size_t kPackLimit = 2048;  // Longer bodies are worth a frame of their own.
-  static constexpr size_t kFetchLimit = 256;  // Bounds the replies in the peer's log.
+  static constexpr size_t kPackLimit = 2048;      // Longer bodies are worth a frame of their own.
+  static constexpr size_t kFetchLimit = 256;      // Bounds the replies in the peer's log.
+  static constexpr size_t kTailsLimit = 4 << 20;  // Bytes of puts whose tails wait for one frame.
   static constexpr int kStrikes = 3;
   static constexpr Duration kPeerCheck = std::chrono::milliseconds(500);
 
   // Acks and credits are fetched by the side that lacks them, so owing some needs no link.
   bool has_work() const { return !idle() || !log_.has_room(protocol::Cargo::kMessages); }
 
-  // channel_send.cpp
+  // send.hpp
   inline bool accepts(Sender& sender, protocol::Cargo cargo);
   inline bool joins_open_frame(uint64_t sender, protocol::Cargo cargo, size_t length) const;
   inline std::byte* append(protocol::Kind kind, size_t length, const protocol::Range& range);
-  bool should_pack(size_t length);
   // Opens a frame for this record and those after it. False if the record should go alone.
-  bool share_frame(Sender& sender, protocol::Cargo cargo, size_t length);
+  inline bool share_frame(Sender& sender, protocol::Cargo cargo, size_t length);
+  inline void log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo);
+  inline void send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
+                         const protocol::Range& range);
+  inline bool is_ready(const Buffer& frame) const;
+  // Posts the log's next entry, which is ready, behind a request that is prepared already.
+  inline void post_frame(Buffer& frame, ibv_send_wr* ahead = nullptr);
+  inline void post(ibv_send_wr& first);
+
+  // channel_send.cpp
   void open_frame(uint64_t sender, protocol::Cargo cargo);
-  void close_frame(bool full);
-  void log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo);
-  void send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
-                  const protocol::Range& range);
+  void close_frame(bool full) {
+    if (open_) end_burst(full);
+  }
+  void end_burst(bool full);
+  void await_reply(Sender& sender, Transfer& fetch);
   void send_nothing(uint64_t sender);
   void reply(const protocol::Reply& reply);
 
   // channel_post.cpp
   // Only when `settling` may it fail a sender: never within that sender's own call.
   void pump(bool settling = false);
-  bool post_frame(Buffer& frame);
+  // The log's next entry, unless it has to wait.
+  protocol::Entry* next_to_post(size_t requests);
+  [[gnu::cold]] bool make_ready(Buffer& frame);
   bool post_transfer(Transfer& transfer, bool settling);
+  [[gnu::cold]] void on_post_refused();
   bool fits_own_region(const Transfer& transfer) const;
   Pinning need(Pin& pin) { return pin.ready() ? Pinning::kDone : await(pin); }
   Pinning need(Region& region, const Regions::Access& regions);
   [[gnu::cold]] Pinning await(Pin& pin);
   [[gnu::cold]] bool await_memory(Transfer& transfer, Region* region);
   std::optional<uint32_t> resolve_key(const protocol::Key& key);
+  bool owes_control() const {
+    return inbound_.ack_due() || log_.must_ask() || key_needed_ != key_asked_ || key_owed_ != 0;
+  }
   void post_controls();
   Silence::Heads heads(bool starved) const;
   bool owes_receipt() const { return confirmed_ && log_.acked() != receipted_; }
   void post_control(protocol::Kind kind, const void* body, size_t length);
-  void post(ibv_send_wr& request);
   protocol::KeyReply& grant_for(uint64_t region) { return grants_[region % grants_.size()]; }
 
   // channel_receive.cpp
   bool acknowledge(uint64_t received, uint64_t released);
   bool take(Buffer& frame, uint16_t number);
-  void take_control(const Buffer& frame);
-  void take_replies(const Buffer& frame);
-  void execute(const Buffer& frame);
+  [[gnu::cold]] void on_first_frame();
+  [[gnu::noinline]] void take_control(const Buffer& frame);
+  [[gnu::noinline]] void take_replies(const Buffer& frame);
+  [[gnu::noinline]] void execute(const Buffer& frame);
 
   // channel_fault.cpp
-  void fail(Sender& sender, const Failure& failure);
+  [[gnu::cold]] void fail(Sender& sender, const Failure& failure);
   void fail_from(protocol::Entry& culprit, const Failure& failure);
   void give_up(uint64_t sender, const protocol::Entry* culprit, Fault fault);
   void finish(Transfer& transfer);
@@ -183,7 +201,8 @@ class Channel : public protocol::Hook<Due>,
   Buffer* open_ = nullptr;  // The log's last entry, while it is packed and has never been posted.
   protocol::Log log_;
   protocol::Inbound inbound_;
-  Pacer<> pacer_;
+  Run run_;
+  size_t tails_cover_ = 0;  // Bytes of the puts whose tails are in the open frame.
 
   TransferList held_;     // With the NIC, in the order of posting.
   TransferList fetches_;  // Waiting for replies, which come in order.

@@ -1,7 +1,6 @@
 // What a channel does when its link breaks, comes back, or is given up.
 #include "protocol/marks.hpp"
-#include "transport/channel.hpp"
-#include "transport/interface.hpp"
+#include "transport/send.hpp"
 
 namespace rebound::transport {
 
@@ -18,20 +17,20 @@ bool blames_request(ibv_wc_status status) {
 
 }  // namespace
 
-void Channel::break_link(std::string cause) {
+void Channel::break_link(std::string_view cause) {
   if (!link_) return;
   std::exchange(link_, nullptr)->stop();
   confirmed_ = false;
   key_needed_ = key_asked_ = key_owed_ = receipted_ = 0;
   grants_ = {};
   silence_.restart();
-  break_cause_ = std::move(cause);
+  break_cause_ = cause;
   interface_.notice(*this);
 }
 
-void Channel::abandon(Fault fault, std::string cause) {
+void Channel::abandon(Fault fault, std::string_view cause) {
   break_link(cause);
-  if (failure_.fault == Fault::kNone) failure_ = {fault, std::move(cause)};
+  if (failure_.fault == Fault::kNone) failure_ = {fault, std::string(cause)};
   interface_.notice(*this);
 }
 

@@ -3,8 +3,7 @@
 #include <span>
 
 #include "protocol/marks.hpp"
-#include "transport/channel.hpp"
-#include "transport/interface.hpp"
+#include "transport/send.hpp"
 
 namespace rebound::transport {
 
@@ -12,51 +11,46 @@ using protocol::Entry;
 using protocol::Header;
 using protocol::Kind;
 
+Entry* Channel::next_to_post(size_t requests) {
+  Entry* entry = log_.next();
+  return entry && !(bursting_ && entry == open_) && link_->can_post(requests) ? entry : nullptr;
+}
+
 void Channel::pump(bool settling) {
   if (!confirmed_) [[unlikely]] {
-    if (has_work() && !std::exchange(wanted_, true)) interface_.notice(*this);
+    if (!std::exchange(wanted_, true)) interface_.notice(*this);
     return;
   }
-  while (Entry* entry = log_.next()) {
-    if ((bursting_ && entry == open_) || !link_->can_post()) break;
-    const bool moved = entry->type == Entry::Type::kFrame
-                           ? post_frame(static_cast<Buffer&>(*entry))
-                           : post_transfer(static_cast<Transfer&>(*entry), settling);
+  while (Entry* entry = next_to_post(1)) {
+    bool moved = true;
+    if (entry->type != Entry::Type::kFrame) {
+      moved = post_transfer(static_cast<Transfer&>(*entry), settling);
+    } else if (auto& frame = static_cast<Buffer&>(*entry); is_ready(frame) || make_ready(frame)) {
+      if (&frame == open_) open_ = nullptr;
+      post_frame(frame);
+    } else {
+      moved = false;
+    }
     if (!confirmed_) return;
     if (!moved) break;
   }
-  if (inbound_.ack_due() || log_.must_ask() || key_needed_ != key_asked_ || key_owed_ != 0) {
-    post_controls();
-  }
+  if (owes_control()) post_controls();
 }
 
-void Channel::post(ibv_send_wr& request) {
-  if (!link_->post(request)) break_link("ibv_post_send failed");
+void Channel::on_post_refused() {
+  break_link("ibv_post_send failed");
 }
 
-bool Channel::post_frame(Buffer& frame) {
-  if (frame.cancelled) [[unlikely]] {
+bool Channel::make_ready(Buffer& frame) {
+  if (frame.cancelled) {
     mark<"a cancelled frame travels empty">();
     frame.kind = protocol::packed_kind(frame.cargo);
     frame.length = 0;
+    return true;
   }
-  ibv_sge segment{reinterpret_cast<uintptr_t>(frame.frame),
-                  static_cast<uint32_t>(sizeof(Header) + frame.length), 0};
-  ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND};
-  if (link_->fits_inline(segment.length)) {
-    request.send_flags = IBV_SEND_INLINE;
-  } else if (const Pinning pinning = need(*frame.pin); pinning == Pinning::kDone) {
-    segment.lkey = frame.pin->lkey();
-  } else {
-    if (pinning != Pinning::kLater) abandon(Fault::kBroken, explain(pinning));
-    return false;
-  }
-  if (&frame == open_) open_ = nullptr;
-  log_.advance();
-  const Header header = inbound_.header(frame.kind, frame.number, log_.ask());
-  std::memcpy(frame.frame, &header, sizeof header);
-  post(request);
-  return true;
+  const Pinning pinning = await(*frame.pin);
+  if (pinning != Pinning::kLater) abandon(Fault::kBroken, explain(pinning));
+  return false;
 }
 
 // Registering can block, so the background thread does it. Only that thread hears of a failure:
@@ -115,7 +109,7 @@ bool Channel::fits_own_region(const Transfer& transfer) const {
 bool Channel::post_transfer(Transfer& transfer, bool settling) {
   const size_t count = transfer.bounce ? 1 : transfer.count;
   if (count == 0) {  // A put that fits its tail.
-    log_.advance();
+    log_.advance(transfer);
     return true;
   }
   // A QP that refuses its own request only flushes it, so the NIC would never blame it.
@@ -145,19 +139,25 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
   const size_t requests = (count + each - 1) / each;
   if (!link_->can_post(requests)) return false;
 
-  log_.advance();
+  log_.advance(transfer);
   transfer.first_ticket = link_->last_ticket() + 1;
   transfer.ticket = link_->last_ticket() + requests;
   held_.push_back(transfer);
   uint64_t address = transfer.range.begin;
   for (size_t first = 0; first < count && confirmed_; first += each) {
     const std::span part = std::span(segments).subspan(first, std::min(each, count - first));
-    ibv_send_wr request{.sg_list = part.data(),
-                        .num_sge = static_cast<int>(part.size()),
-                        .opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-                        .send_flags = first + each >= count ? unsigned{IBV_SEND_SIGNALED} : 0};
+    Entry* tail = writes ? next_to_post(2) : nullptr;
+    ibv_send_wr request;
+    link_->prepare(request, writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, part,
+                   first + each >= count ? unsigned{IBV_SEND_SIGNALED} : 0);
     request.wr.rdma = {address, *rkey};
-    post(request);
+    // A WRITE and its tail take one doorbell.
+    if (tail && tail != open_ && tail->type == Entry::Type::kFrame &&
+        is_ready(static_cast<Buffer&>(*tail))) {
+      post_frame(static_cast<Buffer&>(*tail), &request);
+    } else {
+      post(request);
+    }
     for (const ibv_sge& segment : part) address += segment.length;
   }
   return true;
@@ -191,8 +191,8 @@ void Channel::post_control(Kind kind, const void* body, size_t length) {
   std::memcpy(frame.data() + sizeof header, body, length);
   ibv_sge segment{reinterpret_cast<uintptr_t>(frame.data()),
                   static_cast<uint32_t>(sizeof header + length), 0};
-  ibv_send_wr request{
-      .sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+  ibv_send_wr request;
+  link_->prepare(request, IBV_WR_SEND, {&segment, 1}, IBV_SEND_INLINE);
   post(request);
 }
 
@@ -206,7 +206,7 @@ void Channel::on_sent(uint64_t ticket) {
     if (transfer.type == Entry::Type::kRead) log_.remove(transfer);
     if (!protocol::List<Entry>::holds(transfer)) finish(transfer);
   }
-  interface_.due_.push_back_once(*this);
+  if (!log_.all_posted() || owes_control()) interface_.due_.push_back_once(*this);
 }
 
 void Channel::settle() {

@@ -1,7 +1,6 @@
 // Acts on frames as they arrive, on whichever thread polls.
 #include "protocol/marks.hpp"
-#include "transport/channel.hpp"
-#include "transport/interface.hpp"
+#include "transport/send.hpp"
 
 namespace rebound::transport {
 
@@ -23,6 +22,23 @@ Failure refusal(const protocol::KeyReply& reply) {
 
 }  // namespace
 
+// It is here, and flat, so that a message goes from the CQ to the inbox in one call.
+[[gnu::flatten]] void Interface::on_received(std::span<const ibv_wc> completions) {
+  for (const ibv_wc& completion : completions) {
+    const Link* link = queues_->find(completion.qp_num);
+    Channel* channel = link ? link->channel() : nullptr;
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      on_receive_error(completion, channel);
+      continue;
+    }
+    Buffer& buffer = *reinterpret_cast<Buffer*>(completion.wr_id);
+    __builtin_prefetch(buffer.frame);
+    buffer.queue->complete(buffer);
+    if (!channel) mark<"a frame arrives on a stopped link">();
+    if (!channel || !channel->receive(buffer, completion.byte_len)) buffers_.give(buffer);
+  }
+}
+
 bool Channel::receive(Buffer& buffer, size_t length) {
   if (length < sizeof(protocol::Header)) [[unlikely]] {
     break_link("a frame was too short");
@@ -35,17 +51,23 @@ bool Channel::receive(Buffer& buffer, size_t length) {
     return false;
   }
   if (!confirmed_) [[unlikely]] {
-    mark<"a frame confirms its link">();
-    confirm();
-    interface_.notice(*this);
+    on_first_frame();
   }
   if (header.wants_ack != 0) inbound_.request_ack();
   interface_.note_traffic(*this);
-  interface_.due_.push_back_once(*this);
 
   buffer.kind = header.kind;
   buffer.length = static_cast<uint32_t>(length - sizeof header);
-  return take(buffer, header.number);
+  const bool kept = take(buffer, header.number);
+  if (inbound_.ack_due() || !log_.all_posted() || !interface_.queues_->srq())
+    interface_.due_.push_back_once(*this);
+  return kept;
+}
+
+void Channel::on_first_frame() {
+  mark<"a frame confirms its link">();
+  confirm();
+  interface_.notice(*this);
 }
 
 bool Channel::acknowledge(uint64_t received, uint64_t released) {
@@ -89,12 +111,6 @@ bool Channel::take(Buffer& frame, uint16_t number) {
   return false;
 }
 
-void Channel::on_delivered() {
-  inbound_.release();
-  interface_.note_traffic(*this);
-  if (inbound_.ack_due()) interface_.due_.push_back_once(*this);
-}
-
 void Channel::take_control(const Buffer& frame) {
   if (frame.kind == Kind::kAck) {
     if (const auto receipt = protocol::parse<protocol::Receipt>(frame.bytes())) {
@@ -102,6 +118,7 @@ void Channel::take_control(const Buffer& frame) {
     }
     return;
   }
+  interface_.due_.push_back_once(*this);
   const auto request = protocol::parse<protocol::KeyRequest>(frame.bytes());
   const auto reply = protocol::parse<protocol::KeyReply>(frame.bytes());
   if (frame.kind == Kind::kKeyRequest && request) {
@@ -151,9 +168,12 @@ void Channel::execute(const Buffer& frame) {
   if (!link_) return;
 
   const Regions::Access regions(interface_.device_.regions());
+  const Region* region = nullptr;
+  uint64_t id = 0;
   const auto permitted = [&](Kind kind, Bytes body) {
     const auto store = protocol::Store::parse(kind, body);
-    Region* region = store ? regions.find(store->target.region) : nullptr;
+    if (!store) return false;
+    if (store->target.region != id) region = regions.find(id = store->target.region);
     return region &&
            region->allows(store->target.address, store->length(), store->atomic.has_value());
   };

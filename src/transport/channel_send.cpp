@@ -48,82 +48,52 @@ bool Channel::has_room(Sender& sender) {
   return accepts(sender, Cargo::kMessages) && fetch_count_ < kFetchLimit;
 }
 
-// What cannot leave at once loses nothing by sharing a frame.
-bool Channel::should_pack(size_t length) {
-  if (open_) close_frame(true);
-  if (length > kPackLimit) return false;
-  if (!confirmed_ || !log_.all_posted()) return true;
-  bursting_ = pacer_.should_pack(interface_.polls());
-  return bursting_;
-}
-
-bool Channel::share_frame(Sender& sender, Cargo cargo, size_t length) {
-  if (!should_pack(length)) return false;
-  open_frame(sender.id, cargo);
-  sender.last_frame = open_->number;
-  return true;
-}
-
-void Channel::log_frame(Buffer& buffer, uint64_t sender, Cargo cargo) {
-  buffer.sender = sender;
-  log_.add_frame(buffer, cargo);
-}
-
 void Channel::open_frame(uint64_t sender, Cargo cargo) {
   Buffer& buffer = interface_.buffers_.take();
   buffer.kind = protocol::packed_kind(cargo);
   buffer.length = 0;
   log_frame(buffer, sender, cargo);
   open_ = &buffer;
+  tails_cover_ = 0;
   interface_.due_.push_back_once(*this);
   interface_.note_traffic(*this);
   if (!wanted_) pump();
 }
 
-void Channel::close_frame(bool full) {
-  open_ = nullptr;
+void Channel::end_burst(bool full) {
+  const uint32_t operations = std::exchange(open_, nullptr)->operations;
   if (!std::exchange(bursting_, false)) return;
   pump();
-  pacer_.sent_packed(full);
-}
-
-void Channel::send_alone(Sender& sender, Buffer& buffer, Kind kind, const Range& range) {
-  buffer.kind = kind;
-  log_frame(buffer, sender.id, protocol::cargo_of(kind));
-  log_.add_operation(buffer, range);
-  sender.last_frame = buffer.number;
-  pump();
-  pacer_.sent_alone();
-  interface_.note_traffic(*this);
-}
-
-void Channel::submit(Sender& sender, Buffer& buffer, Kind kind, const Range& range) {
-  const Cargo cargo = protocol::cargo_of(kind);
-  const size_t length = buffer.length;
-  interface_.bytes_sent_.add(cargo == Cargo::kStores ? range.end - range.begin : length);
-  if (!joins_open_frame(sender.id, cargo, length) && !share_frame(sender, cargo, length)) {
-    return send_alone(sender, buffer, kind, range);
-  }
-  std::memcpy(append(kind, length, range), buffer.body(), length);
-  interface_.buffers_.give(buffer);
+  interface_.pacer_.sent_packed(run_, operations, full);
 }
 
 // Programs wait for the end of a put, so the CPU stores it, once; that also retires the WRITE.
+// In a burst the WRITEs go at once, and their tails follow in one frame.
 bool Channel::put(Sender& sender, Transfer& transfer, uint64_t address) {
-  Buffer* tail = reserve(sender, Cargo::kStores);
-  if (!tail) return false;
-  close_frame(true);
+  if (!accepts(sender, Cargo::kStores)) return false;
   const size_t length = total_length(transfer);
-  const size_t tail_length = std::min(length, protocol::kPutTail);
-  const Target target{transfer.key.region, address + length - tail_length};
-  std::memcpy(tail->body(), &target, sizeof target);
-  cut_tail(transfer, tail->body() + sizeof target, tail_length);
-  tail->length = static_cast<uint32_t>(sizeof target + tail_length);
+  const Range range{address, address + length};
+  const auto tail = static_cast<uint8_t>(std::min(length, protocol::kPutTail));
+  const size_t record = sizeof(Target) + tail;
+  const bool shared = (joins_open_frame(sender.id, Cargo::kStores, record) &&
+                       tails_cover_ < kTailsLimit && log_.may_share(*open_, range, tail)) ||
+                      share_frame(sender, Cargo::kStores, record);
+  Buffer* alone = shared ? nullptr : &interface_.buffers_.take();
 
   transfer.sender = sender.id;
-  log_.add_write(transfer, transfer.count != 0 ? Range{address, target.address} : Range{});
+  log_.add_write(transfer, range, tail, open_);
   log_.want_ack(transfer.number);
-  send_alone(sender, *tail, Kind::kPut, {target.address, address + length});
+  std::byte* body = shared ? append(Kind::kPut, record, {}) : alone->body();
+  const Target target{transfer.key.region, range.end - tail};
+  std::memcpy(body, &target, sizeof target);
+  cut_tail(transfer, body + sizeof target, tail);
+  if (shared) {
+    tails_cover_ += length;
+    pump();
+  } else {
+    alone->length = static_cast<uint32_t>(record);
+    send_alone(sender, *alone, Kind::kPut, {});
+  }
   interface_.bytes_sent_.add(length);
   return true;
 }
@@ -144,23 +114,13 @@ bool Channel::get(Sender& sender, Transfer& transfer, uint64_t address, size_t b
   return true;
 }
 
-bool Channel::atomic(Sender& sender, protocol::Atomic atomic, const Target& target,
-                     const std::array<uint64_t, 2>& operands, Transfer* fetch) {
-  if (fetch && fetch_count_ >= kFetchLimit) return false;
-  const Range range{target.address, target.address + atomic.width()};
-  const bool sent = send(sender, atomic.kind(), sizeof target + atomic.operand_bytes(), range,
-                         [&](std::byte* to) {
-                           std::memcpy(to, &target, sizeof target);
-                           std::memcpy(to + sizeof target, operands.data(), atomic.operand_bytes());
-                         });
-  if (!sent || !fetch) return sent;
-  fetch->type = protocol::Entry::Type::kFrame;
-  fetch->sender = sender.id;
-  fetch->number = log_.frames();
-  fetch->index = log_.entries().back()->operations - 1;
-  fetches_.push_back(*fetch);
+void Channel::await_reply(Sender& sender, Transfer& fetch) {
+  fetch.type = protocol::Entry::Type::kFrame;
+  fetch.sender = sender.id;
+  fetch.number = log_.frames();
+  fetch.index = log_.entries().back()->operations - 1;
+  fetches_.push_back(fetch);
   ++fetch_count_;
-  return true;
 }
 
 void Channel::reply(const protocol::Reply& reply) {
@@ -173,7 +133,7 @@ void Channel::reply(const protocol::Reply& reply) {
 
 void Channel::hurry(uint64_t frame) {
   if (ended_) return;
-  log_.want_ack(frame);
+  log_.await(frame);
   close_frame(false);
   pump();
 }

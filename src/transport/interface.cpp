@@ -11,49 +11,38 @@ std::shared_ptr<Channel> Interface::channel_to(const protocol::InterfaceAddress&
   return channel;
 }
 
-// Asking again afterwards discards whatever was read after the reset began.
-int Interface::poll_cq(ibv_cq* cq, ibv_wc* completions) {
-  if (!queues_->usable()) return 0;
-  const int count = ibv_poll_cq(cq, kPollBatch, completions);
-  if (count == 0) return 0;
+int Interface::discard(int count) {
   if (count < 0) queues_->fail("ibv_poll_cq failed");
-  if (queues_->usable()) return count;
   mark<"completions read during a reset are discarded">();
   return 0;
 }
 
-bool Interface::poll(bool thoroughly) {
-  if (!queues_) return false;
-  std::array<ibv_wc, kPollBatch> completions;
-  const int received = poll_cq(queues_->receive_cq(), completions.data());
-  for (int i = 0; i < received; ++i) on_received(completions[i]);
-  if (!thoroughly && !queues_->expects_send_completions()) return received == kPollBatch;
-  const int sent = poll_cq(queues_->send_cq(), completions.data());
-  for (int i = 0; i < sent; ++i) on_sent(completions[i]);
-  return received == kPollBatch || sent == kPollBatch;
+int Interface::poll_sends() {
+  Completions completions;
+  const int count = queues_ ? poll_cq(queues_->send_cq(), completions) : 0;
+  for (int i = 0; i < count; ++i) on_sent(completions[i]);
+  return count;
+}
+
+void Interface::do_chores() {
+  if (queues_ && queues_->expects_send_completions()) poll_sends();
+  if (consumed_ != 0) replenish();
+  if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) tick(at);
 }
 
 // It ends, as nothing is posted meanwhile.
 void Interface::poll_all() {
-  while (poll(true)) {
+  for (bool more = true; more;) {
+    more = poll_receives() == kPollBatch;
+    more = poll_sends() == kPollBatch || more;
   }
 }
 
-void Interface::on_received(const ibv_wc& completion) {
-  const Link* link = queues_->find(completion.qp_num);
-  Channel* channel = link ? link->channel() : nullptr;
-  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    // openEuler's provider makes these up in a reset, with ids of buffers that the NIC still has.
-    if (ReceiveQueue* shared = queues_->shared_receives()) shared->suspect(completion.wr_id);
-    if (!channel) return;
-    channel->break_link(std::string("a receive failed: ") + ibv_wc_status_str(completion.status));
-    return;
-  }
-  Buffer& buffer = *reinterpret_cast<Buffer*>(completion.wr_id);
-  buffer.queue->complete(buffer);
-  unsettled_ = true;
-  if (!channel) mark<"a frame arrives on a stopped link">();
-  if (!channel || !channel->receive(buffer, completion.byte_len)) buffers_.give(buffer);
+void Interface::on_receive_error(const ibv_wc& completion, Channel* channel) {
+  // openEuler's provider makes these up in a reset, with ids of buffers that the NIC still has.
+  if (ReceiveQueue* shared = queues_->shared_receives()) shared->suspect(completion.wr_id);
+  if (!channel) return;
+  channel->break_link(std::string("a receive failed: ") + ibv_wc_status_str(completion.status));
 }
 
 void Interface::on_sent(const ibv_wc& completion) {
@@ -78,27 +67,28 @@ Pin* Interface::refill(ReceiveQueue& queue) {
   }
 }
 
-void Interface::settle() {
-  while (Channel* channel = due_.pop_front()) channel->settle();
-  if (!std::exchange(unsettled_, false) || !wants_refill()) return;
+void Interface::replenish() {
+  consumed_ = 0;
+  if (!wants_refill()) return;
   if (Pin* lacking = refill(*queues_->shared_receives())) lacking->request();
 }
 
 void Interface::on_pins_served() {
   protocol::List<Channel, Unpinned> turn;
-  while (Channel* channel = unpinned_.pop_front()) turn.push_back(*channel);
+  turn.splice(unpinned_);
   while (Channel* channel = turn.pop_front()) channel->on_pins_served();
-  unsettled_ = true;
   settle();
+  replenish();
 }
 
 void Interface::tick(Time now) {
   tick_at_ = kNever;  // A request that the program never took up would bring back an old time.
-  poll(true);
+  poll_receives();
+  poll_sends();
   active_.for_each([&](Channel& channel) {
     if (!channel.tick(now, timeout_)) protocol::List<Channel, Active>::remove(channel);
   });
-  unsettled_ = true;
+  replenish();
 }
 
 // Arming and then polling leaves no gap in which a completion could go unseen.
@@ -106,6 +96,7 @@ void Interface::serve(bool wait) {
   if (wait && queues_) queues_->arm();
   poll_all();
   settle();
+  replenish();
 }
 
 bool Interface::arm() {
@@ -115,6 +106,16 @@ bool Interface::arm() {
   if (news_) return false;
   armed_ = true;
   return true;
+}
+
+void Interface::rouse() {
+  dozing_ = false;
+  device_.alarm().raise();
+}
+
+void Interface::wake_program() {
+  armed_ = false;
+  event_.raise();
 }
 
 void Interface::notice(Channel& channel) {

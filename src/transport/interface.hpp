@@ -40,13 +40,16 @@ class Interface {
   // For the program.
 
   // Polls the hardware. If it returns true, take what there is, and then settle().
+  // Chores wait for a poll that finds nothing: by then the program has sent its answer.
   bool progress() {
     polls_.add(1);
-    poll(false);
-    if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) [[unlikely]] {
-      tick(at);
+    if (poll_receives() == 0 || consumed_ >= kPollBatch) {
+      if (consumed_ != 0 || tick_at_.load(std::memory_order_relaxed) != kNever ||
+          (queues_ && queues_->expects_send_completions())) {
+        do_chores();
+      }
     }
-    return news_ || unsettled_ || !due_.empty();
+    return news_ || !due_.empty();
   }
   // Whether acks, credits or anything below has come since the last call.
   bool take_news() { return std::exchange(news_, false); }
@@ -59,9 +62,12 @@ class Interface {
   bool is_finished(const Transfer& transfer) const {
     return transfer.ticket == 0 && TransferList::holds(transfer);
   }
+  bool has_outcomes() const { return !finished_.empty() || !failing_.empty(); }
   Sender* take_failing() { return failing_.pop_front(); }
-  // Posts what has been put off: bursts, acks and receives.
-  void settle();
+  // Posts what has been put off: bursts and acks.
+  void settle() {
+    while (!due_.empty()) due_.take_front().settle();
+  }
 
   // Makes event_fd() readable at the next news. False if there is some already.
   bool arm();
@@ -69,8 +75,7 @@ class Interface {
   void post_news() {
     news_ = true;
     if (armed_.load(std::memory_order_relaxed)) [[unlikely]] {
-      armed_ = false;
-      event_.raise();
+      wake_program();
     }
   }
 
@@ -105,33 +110,53 @@ class Interface {
 
   static constexpr int kPollBatch = 16;
 
-  // True if there may be more. A send CQ with nothing signalled is polled only `thoroughly`.
-  bool poll(bool thoroughly);
-  int poll_cq(ibv_cq* cq, ibv_wc* completions);
+  using Completions = std::array<ibv_wc, kPollBatch>;
+
+  // Asking again afterwards discards whatever was read after the reset began.
+  int poll_cq(ibv_cq* cq, Completions& completions) {
+    if (!queues_->usable()) return 0;
+    const int count = ibv_poll_cq(cq, kPollBatch, completions.data());
+    return count == 0 || (count > 0 && queues_->usable()) ? count : discard(count);
+  }
+  [[gnu::cold]] int discard(int count);
+  // These two return how many completions they took.
+  int poll_receives() {
+    Completions completions;
+    const int count = queues_ ? poll_cq(queues_->receive_cq(), completions) : 0;
+    if (count == 0) return 0;
+    consumed_ += count;
+    on_received({completions.data(), static_cast<size_t>(count)});
+    return count;
+  }
+  int poll_sends();
+  void do_chores();
+  void replenish();
   bool wants_refill() const {
     return queues_ && queues_->shared_receives() && queues_->shared_receives()->wants_refill();
   }
-  void on_received(const ibv_wc& completion);
+  void on_received(std::span<const ibv_wc> completions);
+  [[gnu::cold]] void on_receive_error(const ibv_wc& completion, Channel* channel);
   void on_sent(const ibv_wc& completion);
 
   void note_traffic(Channel& channel) {
     traffic_.add(1);
     active_.push_back_once(channel);
     if (dozing_) [[unlikely]] {
-      dozing_ = false;
-      device_.alarm().raise();
+      rouse();
     }
   }
+  [[gnu::cold]] void rouse();
+  [[gnu::noinline]] void wake_program();
   void notice(Channel& channel);
   void forget(Channel& channel);
 
   Lock lock_;
   bool news_ = false;
-  bool unsettled_ = false;
   bool dozing_ = true;
   std::atomic<bool> armed_ = false;
   std::atomic<bool> has_notices_ = false;
   std::atomic<Time> tick_at_ = kNever;
+  int consumed_ = 0;          // Receives, since the last chores.
   Queues* queues_ = nullptr;  // Null from a stop until the rebuild.
   Tally polls_;
   Tally traffic_;
@@ -140,6 +165,7 @@ class Interface {
   Device& device_;
   const Port& port_;
   const Duration timeout_;
+  Pacer<> pacer_;
   Buffers buffers_;
   BufferList inbox_;
   TransferList finished_;
@@ -153,5 +179,11 @@ class Interface {
   uint64_t last_sender_ = 0;
   Signal event_;
 };
+
+void Channel::on_delivered() {
+  inbound_.release();
+  interface_.note_traffic(*this);
+  if (inbound_.ack_due()) interface_.due_.push_back_once(*this);
+}
 
 }  // namespace rebound::transport

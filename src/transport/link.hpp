@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <stdexcept>
 
 #include "protocol/greeting.hpp"
@@ -56,18 +57,27 @@ class Link final : public Breakable {
   // Work requests are known by a ticket: their place in the send queue's history.
   uint64_t last_ticket() const { return posted_; }
 
-  // Follows can_post(). A completion frees the slots before it too, so few are asked for.
-  [[nodiscard]] bool post(ibv_send_wr& request) {
+  // Makes the next work request, after can_post(). Only the fields that all opcodes have are set.
+  // A completion frees the slots before it too, so few are asked for.
+  void prepare(ibv_send_wr& request, ibv_wr_opcode opcode, std::span<ibv_sge> segments,
+               unsigned flags) {
     request.wr_id = ++posted_;
-    if (posted_ - last_signalled_ >= depth_ / 4) request.send_flags |= IBV_SEND_SIGNALED;
-    ibv_send_wr* refused = nullptr;
-    const int error = ibv_post_send(qp_.get(), &request, &refused);
-    if ((request.send_flags & IBV_SEND_SIGNALED) != 0) {
-      last_signalled_ = posted_;
+    if ((flags & IBV_SEND_SIGNALED) != 0 || posted_ >= signal_at_) [[unlikely]] {
+      flags |= IBV_SEND_SIGNALED;
+      signal_at_ = posted_ + depth_ / 4;
       ++signalled_;
       queues_.count_signalled(1);
     }
-    return error == 0;
+    request.next = nullptr;
+    request.sg_list = segments.data();
+    request.num_sge = static_cast<int>(segments.size());
+    request.opcode = opcode;
+    request.send_flags = flags;
+  }
+  // Posts what has been prepared, with one doorbell.
+  [[nodiscard]] bool post(ibv_send_wr& first) {
+    ibv_send_wr* refused;
+    return ibv_post_send(qp_.get(), &first, &refused) == 0;
   }
 
   void complete(uint64_t ticket) {
@@ -84,10 +94,10 @@ class Link final : public Breakable {
   bool stopped_ = false;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
-  uint64_t last_signalled_ = 0;
   int64_t signalled_ = 0;
   uint32_t depth_;
   uint32_t inline_bytes_;
+  uint64_t signal_at_ = depth_ / 4;
   uint32_t far_epoch_ = 0;
   bool looped_ = false;
   Route route_;

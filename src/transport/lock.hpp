@@ -33,4 +33,16 @@ class Lock {
   std::mutex queue_;
 };
 
+// Lets go of a held lock for a scope.
+class Unlocked {
+ public:
+  explicit Unlocked(Lock& lock) : lock_(lock) { lock.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock_.lock(); }
+
+ private:
+  Lock& lock_;
+};
+
 }  // namespace rebound::transport

@@ -3,8 +3,13 @@
 #include "transport/channel.hpp"
 #include "transport/interface.hpp"
 
-// The fast path into a channel, inline so that a message in a burst costs little but its copy.
+// The fast path into a channel. It is inline so that a message in a burst costs little but its
+// copy, and a lone one makes no call but the provider's.
 namespace rebound::transport {
+
+inline uint32_t frame_size(const Buffer& frame) {
+  return frame.length + uint32_t{sizeof(protocol::Header)};
+}
 
 bool Channel::accepts(Sender& sender, protocol::Cargo cargo) {
   if (ended_) [[unlikely]] {
@@ -22,8 +27,66 @@ bool Channel::joins_open_frame(uint64_t sender, protocol::Cargo cargo, size_t le
 std::byte* Channel::append(protocol::Kind kind, size_t length, const protocol::Range& range) {
   std::byte* at = open_->body() + open_->length;
   open_->length += protocol::packed_size(length);
-  log_.add_operation(*open_, range);
+  log_.add_operation(*open_, protocol::cargo_of(kind), range);
   return protocol::begin_record(at, kind, length);
+}
+
+// What cannot leave at once loses nothing by sharing a frame.
+bool Channel::share_frame(Sender& sender, protocol::Cargo cargo, size_t length) {
+  close_frame(true);
+  if (length > kPackLimit) return false;
+  if (confirmed_ && log_.all_posted()) [[likely]] {
+    if (!interface_.pacer_.should_pack(run_, interface_.polls())) return false;
+    bursting_ = true;
+  }
+  open_frame(sender.id, cargo);
+  sender.last_frame = open_->number;
+  return true;
+}
+
+void Channel::log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo) {
+  buffer.sender = sender;
+  log_.add_frame(buffer, cargo);
+}
+
+bool Channel::is_ready(const Buffer& frame) const {
+  return !frame.cancelled && (link_->fits_inline(frame_size(frame)) || frame.pin->ready());
+}
+
+void Channel::post(ibv_send_wr& first) {
+  if (!link_->post(first)) [[unlikely]] {
+    on_post_refused();
+  }
+}
+
+void Channel::post_frame(Buffer& frame, ibv_send_wr* ahead) {
+  log_.advance(frame);
+  const protocol::Header header = inbound_.header(frame.kind, frame.number, log_.ask());
+  const bool fits = link_->fits_inline(frame_size(frame));
+  ibv_sge segment{reinterpret_cast<uintptr_t>(frame.frame), frame_size(frame),
+                  fits ? 0 : frame.pin->lkey()};
+  ibv_send_wr request;
+  link_->prepare(request, IBV_WR_SEND, {&segment, 1}, fits ? unsigned{IBV_SEND_INLINE} : 0);
+  if (ahead) ahead->next = &request;
+  std::memcpy(frame.frame, &header, sizeof header);
+  post(ahead ? *ahead : request);
+}
+
+void Channel::send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
+                         const protocol::Range& range) {
+  const protocol::Cargo cargo = protocol::cargo_of(kind);
+  const bool clear = confirmed_ && log_.is_clear() && link_->can_post();
+  buffer.kind = kind;
+  log_frame(buffer, sender.id, cargo);
+  log_.add_operation(buffer, cargo, range);
+  if (clear && is_ready(buffer)) [[likely]] {
+    post_frame(buffer);
+  } else {
+    pump();
+  }
+  sender.last_frame = log_.frames();
+  interface_.pacer_.sent_alone();
+  interface_.note_traffic(*this);
 }
 
 template <class Fill>
@@ -35,8 +98,8 @@ bool Channel::send(Sender& sender, protocol::Kind kind, size_t length, const pro
     if (!accepts(sender, cargo)) return false;
     if (!share_frame(sender, cargo, length)) {
       Buffer& buffer = interface_.buffers_.take();
-      buffer.length = static_cast<uint32_t>(length);
       fill(buffer.body());
+      buffer.length = static_cast<uint32_t>(length);
       send_alone(sender, buffer, kind, range);
       interface_.bytes_sent_.add(payload);
       return true;
@@ -49,6 +112,32 @@ bool Channel::send(Sender& sender, protocol::Kind kind, size_t length, const pro
 
 Buffer* Channel::reserve(Sender& sender, protocol::Cargo cargo) {
   return accepts(sender, cargo) ? &interface_.buffers_.take() : nullptr;
+}
+
+void Channel::submit(Sender& sender, Buffer& buffer, protocol::Kind kind,
+                     const protocol::Range& range) {
+  const protocol::Cargo cargo = protocol::cargo_of(kind);
+  const size_t length = buffer.length;
+  if (joins_open_frame(sender.id, cargo, length) || share_frame(sender, cargo, length)) {
+    std::memcpy(append(kind, length, range), buffer.body(), length);
+    interface_.buffers_.give(buffer);
+  } else {
+    send_alone(sender, buffer, kind, range);
+  }
+  interface_.bytes_sent_.add(cargo == protocol::Cargo::kStores ? range.end - range.begin : length);
+}
+
+bool Channel::atomic(Sender& sender, protocol::Atomic atomic, const protocol::Target& target,
+                     const std::array<uint64_t, 2>& operands, Transfer* fetch) {
+  if (fetch && fetch_count_ >= kFetchLimit) return false;
+  const protocol::Range range{target.address, target.address + atomic.width()};
+  const bool sent = send(
+      sender, atomic.kind(), sizeof target + atomic.operand_bytes(), range, [&](std::byte* to) {
+        std::memcpy(to, &target, sizeof target);
+        protocol::copy(to + sizeof target, operands.data(), atomic.operand_bytes());
+      });
+  if (sent && fetch) await_reply(sender, *fetch);
+  return sent;
 }
 
 }  // namespace rebound::transport

@@ -25,7 +25,8 @@ transport::BufferLayout layout_for(const uct_iface_params_t& params, size_t head
   if (!std::has_single_bit(alignment) || alignment > transport::page_size()) {
     throw Error(UCS_ERR_INVALID_PARAM, "messages align to a power of two, up to one page");
   }
-  if (alignment == 1) return {headroom + kKeptPrefix};
+  // The header begins a cache line, so that a short message takes only one.
+  if (alignment == 1) return {headroom + kKeptPrefix, 64, 64 - sizeof(protocol::Header)};
   return {
       headroom + kKeptPrefix, std::max<size_t>(alignment, 64),
       parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET, params.am_align_offset, 0)};
@@ -88,66 +89,94 @@ void Iface::query(uct_iface_attr_t& attributes) {
   cap.flags &= ~uint64_t{UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_ZCOPY};
 }
 
-unsigned Iface::deliver(Guard& lock) {
+[[gnu::flatten]] unsigned Iface::progress(uct_iface_h handle) noexcept {
+  return guarded([&self = *static_cast<Iface*>(handle)] {
+    const std::lock_guard lock(self.core_.lock());
+    return self.core_.progress() ? self.deliver() : 0;
+  });
+}
+
+inline unsigned Iface::deliver() {
   unsigned count = 0;
-  const auto unlocked = [&](auto call) {
-    lock.unlock();
-    call();
-    lock.lock();
-  };
   delivering_ = true;
   const bool news = core_.take_news();
-
   int frames = 0;
-  while (transport::Buffer* frame = frames < kFramesPerProgress ? core_.take_message() : nullptr) {
-    bool kept = false;
-    unlocked([&] { kept = deliver_messages(*frame, count); });
-    if (!kept) core_.buffers().give(*frame);
-    if (++frames == kFramesPerProgress) core_.post_news();
+  while (transport::Buffer* frame = core_.take_message()) {
+    if (!deliver_messages(*frame, count)) core_.buffers().give(*frame);
+    if (++frames < kFramesPerProgress) continue;
+    core_.post_news();
+    break;
   }
+  if (core_.has_outcomes() || !waiting_.empty()) count += deliver_outcomes(news);
+  core_.settle();
+  delivering_ = false;
+  if (!destroyed_.empty()) [[unlikely]] {
+    bury_destroyed();
+  }
+  return count;
+}
+
+unsigned Iface::deliver_outcomes(bool news) {
+  unsigned count = 0;
   // The handler comes before the failed completions: with none, they must not speak first.
   for (;; ++count) {
     if (transport::Sender* sender = core_.take_failing()) {
-      unlocked([&] { static_cast<Endpoint*>(sender)->report_failure(); });
+      const transport::Unlocked unlocked(core_.lock());
+      static_cast<Endpoint*>(sender)->report_failure();
     } else if (auto* operation = static_cast<Operation*>(core_.take_finished())) {
-      unlocked([&] { operation->endpoint->complete(*operation); });
+      const transport::Unlocked unlocked(core_.lock());
+      operation->endpoint->complete(*operation);
     } else {
       break;
     }
   }
   if (news && !waiting_.empty()) {
-    unlocked([&] {
-      protocol::List<Endpoint, Waiting> turn;
-      while (Endpoint* endpoint = waiting_.pop_front()) turn.push_back(*endpoint);
-      while (Endpoint* endpoint = turn.pop_front()) count += endpoint->resume();
-    });
+    const transport::Unlocked unlocked(core_.lock());
+    protocol::List<Endpoint, Waiting> turn;
+    turn.splice(waiting_);
+    while (Endpoint* endpoint = turn.pop_front()) count += endpoint->resume();
   }
-  core_.settle();
-  delivering_ = false;
-  destroyed_.clear();
   return count;
 }
 
+void Iface::bury_destroyed() {
+  destroyed_.clear();
+}
+
+inline ucs_status_t Iface::call_handler(protocol::Kind id, protocol::Bytes body, unsigned flags) {
+  const Handler& handler = handlers[static_cast<size_t>(id)];
+  return handler.call(handler.argument, const_cast<std::byte*>(body.data()), body.size(), flags);
+}
+
 // Returns whether the program keeps the buffer.
-bool Iface::deliver_messages(transport::Buffer& frame, unsigned& count) {
-  unsigned flags = 0;
-  if (!protocol::is_packed(frame.kind) && frame.length >= kWorthKeeping) {
-    flags = UCT_CB_PARAM_FLAG_DESC;
-    // Beforehand, as the program may release it from within the callback.
-    const std::array<void*, 2> prefix{&frame, static_cast<uct_recv_desc_t*>(&kept_)};
-    std::memcpy(frame.body() - headroom_ - kKeptPrefix, prefix.data(), kKeptPrefix);
+inline bool Iface::deliver_messages(transport::Buffer& frame, unsigned& count) {
+  const transport::Unlocked unlocked(core_.lock());
+  if (protocol::is_packed(frame.kind)) {
+    count += deliver_packed(frame);
+    return false;
   }
-  ucs_status_t status = UCS_OK;
-  const bool sound = protocol::for_each_record(
-      frame.kind, frame.bytes(), [&](protocol::Kind id, protocol::Bytes body) {
-        const Handler& handler = handlers[static_cast<size_t>(id)];
-        status =
-            handler.call(handler.argument, const_cast<std::byte*>(body.data()), body.size(), flags);
-        ++count;
-        return true;
-      });
-  if (!sound) REBOUND_LOG(ERROR, "a peer sent a malformed frame of messages");
-  return flags != 0 && status == UCS_INPROGRESS;
+  ++count;
+  if (frame.length < kWorthKeeping) {
+    call_handler(frame.kind, frame.bytes(), 0);
+    return false;
+  }
+  // Beforehand, as the program may release it from within the callback.
+  const std::array<void*, 2> prefix{&frame, static_cast<uct_recv_desc_t*>(&kept_)};
+  std::memcpy(frame.body() - headroom_ - kKeptPrefix, prefix.data(), kKeptPrefix);
+  return call_handler(frame.kind, frame.bytes(), UCT_CB_PARAM_FLAG_DESC) == UCS_INPROGRESS;
+}
+
+unsigned Iface::deliver_packed(const transport::Buffer& frame) {
+  unsigned count = 0;
+  const auto deliver_one = [&](protocol::Kind id, protocol::Bytes body) {
+    call_handler(id, body, 0);
+    ++count;
+    return true;
+  };
+  if (!protocol::for_each_record(protocol::Kind::kPackedMessages, frame.bytes(), deliver_one)) {
+    REBOUND_LOG(ERROR, "a peer sent a malformed frame of messages");
+  }
+  return count;
 }
 
 void Iface::release_kept(uct_recv_desc_t* kept, void* descriptor) {

@@ -26,10 +26,7 @@ class Iface : public abi::IfaceBase {
   size_t max_segments() const { return core_.device().info().max_segments; }
 
   void query(uct_iface_attr_t& attributes);
-  unsigned progress() {
-    std::unique_lock lock(core_.lock());
-    return core_.progress() ? deliver(lock) : 0;
-  }
+  static unsigned progress(uct_iface_h handle) noexcept;
   ucs_status_t flush();
   void fence() { ++fences_; }
   uint64_t fences() const { return fences_; }
@@ -43,14 +40,16 @@ class Iface : public abi::IfaceBase {
   void recycle(Operation& operation) { free_operations_.push_front(operation); }
 
  private:
-  using Guard = std::unique_lock<transport::Lock>;
-
   // What UCT finds before a message that the program has kept.
   struct Kept : uct_recv_desc_t {
     Iface* iface;
   };
 
-  unsigned deliver(Guard& lock);
+  unsigned deliver();
+  [[gnu::noinline]] unsigned deliver_outcomes(bool news);
+  [[gnu::noinline]] unsigned deliver_packed(const transport::Buffer& frame);
+  ucs_status_t call_handler(protocol::Kind id, protocol::Bytes body, unsigned flags);
+  [[gnu::cold, gnu::noinline]] void bury_destroyed();
   bool deliver_messages(transport::Buffer& frame, unsigned& count);
   static void release_kept(uct_recv_desc_t* kept, void* descriptor);
 

@@ -22,7 +22,11 @@ Iface& iface_of(uct_iface_h iface) {
   return *static_cast<Iface*>(iface);
 }
 
-[[noreturn, gnu::cold]] void refuse(const char* what, size_t value, size_t limit) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const char* what) {
+  throw Error(UCS_ERR_INVALID_PARAM, what);
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const char* what, size_t value, size_t limit) {
   throw Error(UCS_ERR_INVALID_PARAM, std::string(what) + " is " + std::to_string(value) +
                                          ", but the most allowed is " + std::to_string(limit));
 }
@@ -52,7 +56,7 @@ ucs_status_t send_short(uct_ep_h ep, Kind kind, const Prefix& prefix, const void
   return endpoint.submit([&](Channel& channel) {
     return channel.send(endpoint, kind, sizeof prefix + length, range, [&](std::byte* to) {
       std::memcpy(to, &prefix, sizeof prefix);
-      if (length != 0) std::memcpy(to + sizeof prefix, data, length);
+      protocol::copy(to + sizeof prefix, data, length);
     });
   });
 }
@@ -146,7 +150,7 @@ ucs_status_t zcopy(uct_ep_h ep, const uct_iov_t* iov, size_t count, uint64_t add
   return endpoint.submit(completion, [&](Channel& channel, Operation& operation) {
     for (const uct_iov_t& part : std::span(iov, count)) {
       if (part.length * part.count == 0) continue;
-      if (!part.memh) throw Error(UCS_ERR_INVALID_PARAM, "a zero-copy buffer is not registered");
+      if (!part.memh) refuse("a zero-copy buffer is not registered");
       operation.segments[operation.count++] = {static_cast<transport::Region*>(part.memh),
                                                static_cast<std::byte*>(part.buffer),
                                                part.length * part.count};
@@ -175,7 +179,7 @@ Atomic atomic_of(unsigned opcode, bool fetch, uint64_t address) {
   static_assert(UCT_ATOMIC_OP_ADD == 0 && UCT_ATOMIC_OP_AND == 1 && UCT_ATOMIC_OP_OR == 2 &&
                 UCT_ATOMIC_OP_XOR == 3 && UCT_ATOMIC_OP_SWAP == 4 && UCT_ATOMIC_OP_CSWAP == 5);
   check_limit("the atomic's opcode", opcode, UCT_ATOMIC_OP_CSWAP);
-  if (address % sizeof(Word) != 0) throw Error(UCS_ERR_INVALID_PARAM, "an atomic is misaligned");
+  if (address % sizeof(Word) != 0) refuse("an atomic is misaligned");
   return {static_cast<Atomic::Op>(opcode), sizeof(Word) == 8, fetch};
 }
 
@@ -214,10 +218,10 @@ ucs_status_t compare_swap(uct_ep_h ep, Word expected, Word value, uint64_t addre
 
 ucs_status_t create_endpoint(const uct_ep_params_t* params, uct_ep_h* ep) {
   if ((params->field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) == 0 || !params->iface_addr) {
-    throw Error(UCS_ERR_INVALID_PARAM, "an endpoint needs the peer's interface address");
+    refuse("an endpoint needs the peer's interface address");
   }
   const auto far = protocol::read_interface_address(params->iface_addr);
-  if (!far) throw Error(UCS_ERR_INVALID_PARAM, "this is not the address of a Rebound interface");
+  if (!far) refuse("this is not the address of a Rebound interface");
   *ep = &iface_of(params->iface).create_endpoint(*far);
   return UCS_OK;
 }
@@ -235,9 +239,14 @@ ucs_status_t write_address(const Address& address, Packed* packed) {
 }
 
 // Gives a function the guard that a caller in C needs.
+template <auto Function, class... Arguments>
+[[gnu::flatten]] auto call_guarded(Arguments... arguments) noexcept {
+  return guarded([&] { return Function(arguments...); });
+}
+
 template <auto Function, class Result, class... Arguments>
 constexpr auto with_guard(Result (*)(Arguments...)) {
-  return +[](Arguments... arguments) { return guarded([&] { return Function(arguments...); }); };
+  return &call_guarded<Function, Arguments...>;
 }
 
 template <auto Function>
@@ -261,10 +270,6 @@ void destroy_endpoint(uct_ep_h ep) {
 
 ucs_status_t flush_iface(uct_iface_h iface, unsigned, uct_completion_t* completion) {
   return completion ? UCS_ERR_UNSUPPORTED : iface_of(iface).flush();
-}
-
-unsigned progress(uct_iface_h iface) {
-  return iface_of(iface).progress();
 }
 
 }  // namespace
@@ -306,7 +311,7 @@ const uct_iface_ops_t& iface_ops() {
           },
       .iface_progress_enable = uct_base_iface_progress_enable,
       .iface_progress_disable = uct_base_iface_progress_disable,
-      .iface_progress = kGuarded<progress>,
+      .iface_progress = Iface::progress,
       .iface_event_fd_get =
           [](uct_iface_h iface, int* fd) {
             *fd = iface_of(iface).core().event_fd();

@@ -12,7 +12,7 @@ class LogTest : public testing::Test {
  protected:
   Entry& frame(Cargo cargo, const Range& range = {}) {
     log.add_frame(entries.emplace_back(), cargo);
-    log.add_operation(entries.back(), range);
+    log.add_operation(entries.back(), cargo, range);
     return entries.back();
   }
   Entry& message() { return frame(Cargo::kMessages); }
@@ -24,15 +24,23 @@ class LogTest : public testing::Test {
   // With its tail, which is the last byte.
   Entry& write(const Range& range) {
     Entry& entry = entries.emplace_back();
-    log.add_write(entry, {range.begin, range.end - 1});
-    store({range.end - 1, range.end});
+    log.add_write(entry, range, 1);
+    store({});
     return entry;
+  }
+  // Its tail goes in the newest frame. Null if it may not.
+  Entry* write_sharing(Entry& frame, const Range& range) {
+    if (!log.may_share(frame, range, 1)) return nullptr;
+    Entry& entry = entries.emplace_back();
+    log.add_write(entry, range, 1, &frame);
+    log.add_operation(frame, Cargo::kStores);
+    return &entry;
   }
 
   // Returns how many entries could be posted.
   int post() {
     int count = 0;
-    for (; log.next(); ++count) log.advance();
+    for (; log.next(); ++count) log.advance(*log.next());
     return count;
   }
   int acknowledge(uint64_t received, uint64_t released = 0) {
@@ -103,6 +111,46 @@ TEST_F(LogTest, ReadsAndWritesWaitForTheStoresThatTheyOverlapAndAskForTheAck) {
   EXPECT_EQ(post(), 2);
   acknowledge(3);
   EXPECT_EQ(post(), 1);
+}
+
+TEST_F(LogTest, WritesGoAheadOfTheFrameThatHasTheirTails) {
+  Entry& first = write({0, 100});
+  Entry& tails = entries.back();
+  log.advance(first);
+  const Entry* second = write_sharing(tails, {200, 300});
+  ASSERT_NE(second, nullptr);
+  EXPECT_EQ(log.next(), second);
+  EXPECT_NE(write_sharing(tails, {100, 200}), nullptr);  // Between two tails, and on neither.
+  EXPECT_EQ(post(), 3);
+  EXPECT_EQ(acknowledge(1), 4);
+}
+
+TEST_F(LogTest, AWriteDoesNotPassATailThatItOverlapsOrAFenceOrAPlainStore) {
+  write({0, 100});
+  Entry& tails = entries.back();
+  EXPECT_EQ(write_sharing(tails, {99, 200}), nullptr);
+  log.fence();
+  EXPECT_EQ(write_sharing(tails, {300, 400}), nullptr);
+  EXPECT_EQ(write_sharing(store({500, 508}), {600, 700}), nullptr);
+}
+
+TEST_F(LogTest, AFrameAsksForItsAckIfTheProgramWaitedForEachBeforeIt) {
+  const auto asks_by_itself = [&] {
+    store({0, 8});
+    post();
+    return log.ask();
+  };
+  EXPECT_FALSE(asks_by_itself());
+  log.await(1);
+  EXPECT_TRUE(log.ask());
+  EXPECT_TRUE(asks_by_itself());
+  log.await(2);
+  EXPECT_FALSE(log.ask());
+  EXPECT_TRUE(asks_by_itself());
+  EXPECT_FALSE(asks_by_itself());
+  log.await(4);
+  EXPECT_TRUE(log.ask());
+  EXPECT_FALSE(asks_by_itself());
 }
 
 TEST_F(LogTest, RepeatedPutsToOneBufferDoNotWaitForEachOther) {

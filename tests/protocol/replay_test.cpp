@@ -20,11 +20,13 @@ struct Operation : Entry {
   bool adds = false;  // An atomic, which shows if it is executed twice.
   uint32_t value = 0;
   Cells expected;  // What a read must see.
+  std::vector<const Operation*> writes;  // Whose tails a frame stores.
 
   void apply(Memory& memory, uint64_t cells = UINT64_MAX) const {
     for (uint64_t at = range.begin; at < range.end && cells-- != 0; ++at) {
       memory[at] = adds ? memory[at] + value : value;
     }
+    for (const Operation* write : writes) memory[write->range.end] = write->value;
   }
   Cells look_at(const Memory& memory) const { return {&memory[range.begin], &memory[range.end]}; }
 };
@@ -33,6 +35,7 @@ struct Tally {
   uint64_t replayed = 0;
   uint64_t lost_after_arrival = 0;  // The far NIC had acked these.
   uint64_t held = 0;
+  uint64_t shared_tails = 0;
   uint64_t out_of_credits = 0;
 };
 
@@ -71,8 +74,23 @@ class Stream {
     Operation& frame = fresh();
     frame.adds = adds;
     log_.add_frame(frame, Cargo::kStores);
-    log_.add_operation(frame, range);
+    log_.add_operation(frame, Cargo::kStores, range);
     frame.apply(model_);
+  }
+
+  // Its tail is the last cell.
+  void put(const Range& range) {
+    auto* frame = static_cast<Operation*>(log_.entries().back());
+    const bool shares = frame && frame->type == Entry::Type::kFrame && !frame->in_doubt &&
+                        log_.may_share(*frame, range, 1);
+    Operation& write = fresh();
+    log_.add_write(write, range, 1, shares ? frame : nullptr);
+    if (!shares) log_.add_frame(*(frame = &fresh()), Cargo::kStores);
+    log_.add_operation(*frame, Cargo::kStores);
+    frame->writes.push_back(&write);
+    write.apply(model_);
+    model_[write.range.end] = write.value;
+    tally_.shared_tails += shares;
   }
 
   void submit(bool mostly_messages) {
@@ -84,12 +102,8 @@ class Stream {
         return store(range, false);
       case 1:
         return store({begin, begin + 1}, true);
-      case 2: {
-        Operation& write = fresh();
-        log_.add_write(write, {range.begin, range.end - 1});
-        write.apply(model_);
-        return store({range.end - 1, range.end}, false);
-      }
+      case 2:
+        return put(range);
       case 3: {
         Operation& read = fresh();
         log_.add_read(read, range);
@@ -110,7 +124,7 @@ class Stream {
     }
     Operation& frame = fresh();
     log_.add_frame(frame, Cargo::kMessages);
-    log_.add_operation(frame);
+    log_.add_operation(frame, Cargo::kMessages);
     sent_.push_back(frame.value);
   }
 
@@ -136,7 +150,7 @@ class Stream {
 
   void post() {
     while (Entry* entry = log_.next()) {
-      log_.advance();
+      log_.advance(*entry);
       wire_.push_back(
           {static_cast<Operation*>(entry), entry->type == Entry::Type::kFrame && log_.ask()});
     }
@@ -231,6 +245,7 @@ TEST(Replay, EveryOperationTakesEffectOnceAndInOrder) {
   }
   EXPECT_GT(tally.replayed, 10'000U);
   EXPECT_GT(tally.lost_after_arrival, 10'000U);
+  EXPECT_GT(tally.shared_tails, 10'000U);
   EXPECT_GT(tally.held, 10'000U);
   EXPECT_GT(tally.out_of_credits, 1000U);
 }

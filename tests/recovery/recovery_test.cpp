@@ -144,9 +144,9 @@ struct TestClock {
 class Pacing : public testing::Test {
  protected:
   // Sends a message after `gap`. Returns whether it was packed; one alone takes 100 ns to post.
-  bool send(Duration gap) {
+  bool send(Duration gap, size_t channel = 0) {
     TestClock::time += gap;
-    if (pacer.should_pack(polls)) return true;
+    if (pacer.should_pack(runs[channel], polls)) return true;
     TestClock::time += 100ns;
     pacer.sent_alone();
     return false;
@@ -159,6 +159,7 @@ class Pacing : public testing::Test {
   }
 
   transport::Pacer<TestClock> pacer;
+  std::array<transport::Run, 16> runs;
   uint64_t polls = 0;
 };
 
@@ -167,12 +168,20 @@ TEST_F(Pacing, PingPongAndSpacedMessagesGoAtOnce) {
   for (int i = 0; i < 100; ++i) ASSERT_FALSE(send(5us));
 }
 
+TEST_F(Pacing, ABurstOverManyChannelsIsPackedFromTheThirdMessageOnEach) {
+  for (int round = 0; round < 3; ++round) {
+    for (size_t channel = 0; channel < runs.size(); ++channel) {
+      ASSERT_EQ(send(20ns, channel), round == 2);
+    }
+  }
+}
+
 TEST_F(Pacing, ABurstIsPackedUnlessTheProgramLeftOneWaiting) {
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
-  pacer.sent_packed(false);
+  pacer.sent_packed(runs[0], 1, false);
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
   TestClock::time += 1ms;
-  pacer.sent_packed(false);
+  pacer.sent_packed(runs[0], 1, false);
   EXPECT_GT(sent_alone_in_a_burst(), 200);
   for (int i = 0; i < 256; ++i) sent_alone_in_a_burst();
   EXPECT_EQ(sent_alone_in_a_burst(), 2);

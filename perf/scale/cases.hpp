@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "child.hpp"
 #include "system.hpp"
 
 namespace scale_bench {
@@ -22,7 +23,17 @@ struct Row {
 void print(const Row& row);
 
 // Runs `measure` in a new process, so that no measurement inherits another's threads or memory.
-double in_child(const std::function<double()>& measure);
+template <class Measure>
+auto in_child(Measure measure) {
+  const Shared<decltype(measure())> result;
+  Child child([&] {
+    alarm(300);
+    *result = measure();
+    _exit(0);
+  });
+  expect(child.wait() == 0, "a measurement failed");
+  return *result;
+}
 
 inline double seconds(Clock::duration time) {
   return std::chrono::duration<double>(time).count();
@@ -34,5 +45,9 @@ double median(std::vector<double> values);
 void scatter();
 void absent_target();
 void background();
+
+// crowds.cpp: one process with many peers.
+void growth(int rounds);
+void idle_peers();
 
 }  // namespace scale_bench

@@ -1,12 +1,11 @@
 // Benchmarks of many peers, absent targets and the background thread, through UCT.
-// Each case prints one round of JSON lines. UCX_NET_DEVICES names the port.
+// Each round of a case prints JSON lines. UCX_NET_DEVICES names the port.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 
 #include "cases.hpp"
-#include "child.hpp"
 
 namespace scale_bench {
 
@@ -20,35 +19,32 @@ void print(const Row& row) {
   fmt::print("}}\n");
 }
 
-double in_child(const std::function<double()>& measure) {
-  const Shared<double> result;
-  Child child([&] {
-    alarm(300);
-    *result = measure();
-    std::fflush(stdout);
-    _exit(0);
-  });
-  expect(child.wait() == 0, "a measurement failed");
-  return *result;
-}
-
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values.at(values.size() / 2);
+}
+
+template <void (*round)()>
+void repeat(int rounds) {
+  while (rounds-- > 0) round();
 }
 
 }  // namespace scale_bench
 
 int main(int argc, char** argv) try {
   using namespace scale_bench;
-  const std::map<std::string, void (*)()> cases{
-      {"scatter", scatter}, {"absent-target", absent_target}, {"background", background}};
-  std::string usage = "usage: scale_bench CASE...; the cases are";
+  const std::map<std::string, void (*)(int)> cases{{"scatter", repeat<scatter>},
+                                                   {"absent-target", repeat<absent_target>},
+                                                   {"background", repeat<background>},
+                                                   {"growth", growth},
+                                                   {"idle-peers", repeat<idle_peers>}};
+  std::string usage = "usage: scale_bench ROUNDS CASE...; the cases are";
   for (const auto& [name, run] : cases) usage += " " + name;
-  expect(argc > 1, usage);
-  for (int i = 1; i < argc; ++i) {
+  const int rounds = argc > 2 ? std::atoi(argv[1]) : 0;
+  expect(rounds > 0, usage);
+  for (int i = 2; i < argc; ++i) {
     expect(cases.contains(argv[i]), usage);
-    cases.at(argv[i])();
+    cases.at(argv[i])(rounds);
   }
   return 0;
 } catch (const std::exception& error) {

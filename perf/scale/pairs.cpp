@@ -4,7 +4,6 @@
 
 #include <thread>
 
-#include "child.hpp"
 #include "emulator/nic/unique_fd.hpp"
 #include "party.hpp"
 

@@ -4,8 +4,6 @@
 
 #include <cstring>
 
-#include "child.hpp"
-
 namespace scale_bench {
 
 void bind_to_core(bool second) {

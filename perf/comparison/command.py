@@ -67,7 +67,7 @@ def read_options() -> argparse.Namespace:
         help="'system', or a release from conda-forge (default: system 1.22)",
     )
     add("--cases", type=pattern, default=".", metavar="REGEX", help="only cases with such a name")
-    add("--rounds", type=positive, metavar="N", help="default: 3 to 15, by tier and program")
+    add("--rounds", type=positive, metavar="N", help="default: 3 to 21, by tier and case")
     add("--no-build", action="store_true", help="install and build nothing first")
     add(
         "--output", type=Path, default=BUILD / "compare", metavar="DIR", help="default: %(default)s"
@@ -86,8 +86,8 @@ def read_options() -> argparse.Namespace:
 
 
 def measure_here(tier: Tier, options: argparse.Namespace) -> Iterator[Record]:
-    if options.rounds:
-        tier = dataclasses.replace(tier, rounds=options.rounds, mpi_rounds=options.rounds)
+    if rounds := options.rounds:
+        tier = dataclasses.replace(tier, rounds=rounds, close_rounds=rounds, mpi_rounds=rounds)
     with tempfile.TemporaryDirectory() as scratch:
         yield from measure(tier, options.ucx, options.cases, Path(scratch))
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from . import programs
-from .cases import HPCC, LAMMPS, NETPIPE, PERFTEST, Case
+from .cases import BANDWIDTH, HPCC, LAMMPS, LATENCY, NETPIPE, PERFTEST, Case
 from .perftest import Pair
 from .processes import ROOT, Command, Failure, lines_of
 from .results import COUNTS, EXTRAS, Record, parse
@@ -41,6 +41,11 @@ class Job:
 
     cases: tuple[Case, ...]
     program: Program | None = None
+
+    def rounds(self, tier: Tier) -> int:
+        if self.program:
+            return tier.mpi_rounds
+        return tier.close_rounds if self.cases[0].goal in (LATENCY, BANDWIDTH) else tier.rounds
 
 
 JOBS = (
@@ -122,11 +127,11 @@ def compare(job: Job, sides: Sequence[Side]) -> list[Record]:
 def alternate(stacks: Sequence[Stack], jobs: list[Job]) -> Iterator[Record]:
     """Each round has new processes, so that no one layout of memory decides a case."""
     tier = stacks[0].tier
-    for turn in range(max(tier.rounds, tier.mpi_rounds)):
+    for turn in range(max((job.rounds(tier) for job in jobs), default=0)):
         with contextlib.ExitStack() as cleanup:
             sides = [cleanup.enter_context(contextlib.closing(Side(stack))) for stack in stacks]
             for job in list(jobs):
-                if turn < (tier.mpi_rounds if job.program else tier.rounds):
+                if turn < job.rounds(tier):
                     records = compare(job, sides[::-1] if turn % 2 else sides)
                     yield from records
                     if records[0].error:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 class Tier:
     name: str
     port: str
-    # Of each ucx_perftest case, and of each job that has to start MPI anew.
+    # Of ucx_perftest's cases; of those whose target is within the noise; of jobs that start MPI.
     rounds: int
+    close_rounds: int
     mpi_rounds: int
     # How long one measurement should take, and a guess at stock's speed.
     sample_us: float
@@ -27,8 +28,9 @@ class Tier:
 EMULATOR = Tier(
     name="emulator",
     port="hns_0:1",
-    rounds=15,
-    mpi_rounds=7,
+    rounds=7,
+    close_rounds=21,
+    mpi_rounds=9,
     sample_us=30_000,
     message_us=2,
     bytes_per_us=12_000,
@@ -39,7 +41,8 @@ EMULATOR = Tier(
 RIG = Tier(
     name="rig",
     port="rxe0:1",
-    rounds=7,
+    rounds=5,
+    close_rounds=9,
     mpi_rounds=3,
     sample_us=60_000,
     message_us=15,

@@ -67,7 +67,7 @@ def read_options() -> argparse.Namespace:
         help="'system', or a release from conda-forge (default: system 1.22)",
     )
     add("--cases", type=pattern, default=".", metavar="REGEX", help="only cases with such a name")
-    add("--rounds", type=positive, metavar="N", help="default: 3 to 21, by tier and case")
+    add("--rounds", type=positive, metavar="N", help="default: 3 to 17, by tier and case")
     add("--no-build", action="store_true", help="install and build nothing first")
     add(
         "--output", type=Path, default=BUILD / "compare", metavar="DIR", help="default: %(default)s"

@@ -35,6 +35,7 @@ add_library(hns-emu-driver MODULE
   driver/libc.cpp
   driver/memory_commands.cpp
   driver/modify_qp.cpp
+  driver/netlink.cpp
   driver/obstacles.cpp
   driver/probe.cpp
   driver/qp_commands.cpp

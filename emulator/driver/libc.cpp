@@ -20,6 +20,7 @@
 
 #include "driver/command.hpp"
 #include "driver/files.hpp"
+#include "driver/netlink.hpp"
 #include "driver/replace.hpp"
 #include "driver/run.hpp"
 #include "driver/usage.hpp"
@@ -138,6 +139,7 @@ REPLACE(int, socket, (int family, int type, int protocol)) {
 }
 
 REPLACE(int, bind, (int fd, const sockaddr* address, socklen_t size)) {
+  if (const auto result = join_announcements(fd, address, size)) return *result;
   return on_loopback(NEXT(bind), fd, address, size);
 }
 

@@ -60,6 +60,7 @@ class Loss {
 
 void set_port(Fault& fault, bool up) {
   fault.device().has_no_carrier = !up;
+  fault.devices[fault.target].announce_carrier(up);
   if (!model().flavor.has_port_events) return;
   raise_device_event(fault.target, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 }

@@ -79,6 +79,7 @@ void Reset::go_down() {
     Device& device = fabric().devices[index];
     fault_.devices[index].write_reset_page(flavor.page.changed);
     device.changed_pages = device.epoch() + 1;
+    fault_.devices[index].announce_carrier(false);
     if (flavor.warns_early) raise_device_event(index, IBV_EVENT_DEVICE_FATAL);
     if (flavor.has_port_events) raise_device_event(index, IBV_EVENT_PORT_ERR);
   }
@@ -166,6 +167,7 @@ void Reset::come_back() {
 
 void Reset::bring_up() {
   enter(Stage::kUp);
+  for (const uint32_t index : devices_) fault_.devices[index].announce_carrier(true);
   if (!model().flavor.has_port_events) return;
   for (const uint32_t index : devices_) raise_device_event(index, IBV_EVENT_PORT_ACTIVE);
 }

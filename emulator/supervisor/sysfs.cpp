@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
 
 #include "nic/events.hpp"
 #include "nic/fabric.hpp"
+#include "nic/netlink.hpp"
 #include "supervisor/system.hpp"
 
 namespace hns_emu {
@@ -45,6 +48,17 @@ void put_gids(const fs::path& port, const Addresses& addresses, GidLayout layout
   }
 }
 
+/// A socket for each listener, since what one leaves unread counts against the sender.
+void announce(const fs::path& root, int protocol, const void* message, size_t size) {
+  const Listeners listeners(root.c_str(), protocol);
+  for (const fs::directory_entry& listener : fs::directory_iterator(listeners.path())) {
+    const UniqueFd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const sockaddr_un address = listeners.address(listener.path().filename().c_str());
+    sendto(sender.get(), message, size, 0, reinterpret_cast<const sockaddr*>(&address),
+           sizeof address);
+  }
+}
+
 std::string node_name(uint32_t label) {
   return fmt::format("uverbs{}", label);
 }
@@ -68,6 +82,10 @@ std::vector<std::string> device_names(size_t count) {
 DeviceFiles::DeviceFiles(fs::path root, uint32_t device) : root_(std::move(root)), device_(device) {
   const Device& nic = fabric().devices[device];
   put(root_ / "sys/class/infiniband_verbs/abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION));
+
+  for (const int protocol : {NETLINK_KOBJECT_UEVENT, NETLINK_ROUTE}) {
+    fs::create_directories(Listeners(root_.c_str(), protocol).path());
+  }
 
   const fs::path pci = pci_folder();
   const uint32_t part = model().chip.part_id;
@@ -171,6 +189,19 @@ void DeviceFiles::list() {
   // libibverbs tells a new device from the one that it has cached by this time.
   fs::last_write_time(rdma_folder(), fs::file_time_type::clock::now());
   for_each_link([](const fs::path& link, auto& target) { fs::create_symlink(target, link); });
+  const std::string uevent =
+      fmt::format("add@/{0}{1}ACTION=add{1}DEVPATH=/{0}{1}SUBSYSTEM=infiniband{1}NAME={2}{1}",
+                  rdma_folder().lexically_relative(root_ / "sys").string(), '\0', name());
+  announce(root_, NETLINK_KOBJECT_UEVENT, uevent.data(), uevent.size());
+}
+
+void DeviceFiles::announce_carrier(bool up) const {
+  const struct {
+    nlmsghdr header;
+    ifinfomsg link;
+  } message{{.nlmsg_len = sizeof message, .nlmsg_type = RTM_NEWLINK},
+            {.ifi_index = 1, .ifi_flags = IFF_UP | (up ? unsigned{IFF_RUNNING} : 0U)}};
+  announce(root_, NETLINK_ROUTE, &message, sizeof message);
 }
 
 void DeviceFiles::unlist() {

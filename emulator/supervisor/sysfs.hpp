@@ -30,6 +30,8 @@ class DeviceFiles {
 
   void list();
   void unlist();
+  /// Tells those who listen over netlink that the port's interface has, or has lost, its carrier.
+  void announce_carrier(bool up) const;
 
   /// Gives a device that is not listed another name and node.
   void rename();

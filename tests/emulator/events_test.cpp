@@ -1,9 +1,13 @@
 // Completion channels and async events.
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <poll.h>
+#include <sys/socket.h>
 
-#include "node.hpp"
+#include "emulator/nic/unique_fd.hpp"
+#include "outage.hpp"
 
 namespace emulator_test {
 namespace {
@@ -47,6 +51,31 @@ TEST(Events, EachArmingGivesOneEvent) {
   EXPECT_TRUE(take_event(pair.b));
   EXPECT_EQ(poll_events(pair.b.channel->fd), 0);
   EXPECT_FALSE(take_event(pair.b));
+}
+
+hns_emu::UniqueFd listen_to(int protocol) {
+  hns_emu::UniqueFd fd(socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK, protocol));
+  const sockaddr_nl first_group{.nl_family = AF_NETLINK, .nl_groups = 1};
+  EXPECT_EQ(bind(fd.get(), reinterpret_cast<const sockaddr*>(&first_group), sizeof first_group), 0);
+  return fd;
+}
+
+TEST(Events, NetlinkAnnouncesTheDeviceAndItsCarrier) {
+  const hns_emu::UniqueFd uevents = listen_to(NETLINK_KOBJECT_UEVENT);
+  const hns_emu::UniqueFd links = listen_to(NETLINK_ROUTE);
+  pass_through("reset");
+  pass_through("port-flap");
+
+  std::array<char, 256> text{};
+  ASSERT_GT(recv(uevents.get(), text.data(), text.size() - 1, 0), 0);
+  EXPECT_STREQ(text.data(), "add@/devices/pci0000:7d/0000:7d:00.0/infiniband/hns_0");
+  EXPECT_EQ(poll_events(uevents.get()), 0);
+  std::vector<bool> running;
+  for (std::pair<nlmsghdr, ifinfomsg> got; recv(links.get(), &got, sizeof got, 0) > 0;) {
+    EXPECT_EQ(got.first.nlmsg_type, RTM_NEWLINK);
+    running.push_back((got.second.ifi_flags & IFF_RUNNING) != 0);
+  }
+  EXPECT_EQ(running, (std::vector{false, true, false, true}));
 }
 
 TEST(Events, SolicitedOnly) {

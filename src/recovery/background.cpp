@@ -165,6 +165,19 @@ void Background::linger_at_exit() {
     }
   }
   for (const auto& future : lingering) future.wait();
+  self->finish_sweeps();
+}
+
+// A clean exit leaves no device of an earlier epoch open.
+void Background::finish_sweeps() {
+  std::unique_lock lock(mutex_);
+  for (const Shared& shared : supervisors_) shared.supervisor->hurry();
+  alarm_.raise();
+  stepped_.wait_for(lock, 1min, [this] {
+    return std::ranges::none_of(supervisors_, [](const Shared& shared) {
+      return shared.supervisor->device().pins().needs_sweeping();
+    });
+  });
 }
 
 }  // namespace rebound::recovery

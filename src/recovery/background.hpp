@@ -48,6 +48,7 @@ class Background {
 
   void release(const Supervisor& supervisor) noexcept;
   void close(Connector& connector) noexcept;
+  void finish_sweeps();
 
   [[noreturn]] void run();
   Time step();

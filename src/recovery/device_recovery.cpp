@@ -27,17 +27,18 @@ Time DeviceRecovery::step(Time now) {
     state_ = State::kAway;
   }
 
-  if (now < retry_at_) return retry_at_;
+  if (!reopening_.due(now)) return reopening_.retry_at();
   try {
     nic_.reopen();
   } catch (const std::exception& error) {
     if (now - since_ < timeout_) {
       obstacle_ = "the device has not come back (" + as_obstacle(error) + ')';
     }
-    return retry_at_ = now + backoff(now - since_);
+    return reopening_.fail(now);
   }
   state_ = State::kRunning;
   since_ = kNever;
+  reopening_.reset();
   obstacle_.clear();
   return now;
 }

@@ -13,7 +13,7 @@ class Nic {
   virtual const char* reset_cause() = 0;
   virtual void stop(const char* cause, Time now) = 0;
   virtual bool disassociated() = 0;
-  // Destroys every object, closes the device, and only then drains.
+  // Destroys every queue, and only then drains.
   virtual void tear_down() = 0;
   // Throws while the device is away.
   virtual void reopen() = 0;
@@ -38,6 +38,9 @@ class DeviceRecovery {
   // Returns when to call it again at the latest.
   Time step(Time now);
 
+  // The device may be back.
+  void on_news() { reopening_.reset(); }
+
   Duration timeout() const { return timeout_; }
   State state() const { return state_; }
   // Why it is not running.
@@ -48,7 +51,7 @@ class DeviceRecovery {
   const Duration timeout_;
   State state_;
   Time since_ = kNever;
-  Time retry_at_;
+  Backoff reopening_;
   std::string obstacle_;
 };
 

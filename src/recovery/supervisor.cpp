@@ -4,6 +4,14 @@
 #include "recovery/log.hpp"
 
 namespace rebound::recovery {
+namespace {
+
+// Old registrations that are freed between two looks at everything else.
+constexpr size_t kSlice = 8;
+// How long the sweep leaves to the replay.
+constexpr Duration kRest = 100ms;
+
+}  // namespace
 
 Supervisor::Supervisor(const transport::DeviceInfo& info, Duration timeout, Poller& poller,
                        const transport::Signal& alarm)
@@ -21,6 +29,7 @@ DeviceRecovery::State Supervisor::try_to_open() {
 
 Time Supervisor::step(Time now) {
   poller_.limit_steps(recovery_.timeout() / 4);
+  take_news(now);
   Time next = recovery_.step(now);
   if (transport::Epoch* epoch = device_.epoch(); epoch && !events_) {
     events_.emplace(poller_, epoch->context().async_fd, EPOLLIN, [epoch] {
@@ -32,24 +41,53 @@ Time Supervisor::step(Time now) {
     next = std::min(next, connector->step(poller_.now(), recovery_.obstacle()));
   }
   std::erase_if(connectors_, [](const auto& connector) { return connector->finished(); });
-  return std::min(next, serve_pins(poller_.now()));
+  next = std::min(next, serve_pins(poller_.now()));
+  now = poller_.now();
+  return std::min({next, lookout_.step(awaited(), now), sweep(now)});
+}
+
+void Supervisor::take_news(Time now) {
+  const bool from_device = device_.epoch() && device_.epoch()->take_port_news();
+  if (!lookout_.take() && !from_device) return;
+  recovery_.on_news();
+  for (const auto& connector : connectors_) connector->on_news(now);
+}
+
+std::optional<Lookout::Topic> Supervisor::awaited() const {
+  if (recovery_.state() == DeviceRecovery::State::kAway) return Lookout::Topic::kDevices;
+  if (recovery_.state() == DeviceRecovery::State::kRunning && commons_.ongoing()) {
+    return Lookout::Topic::kPorts;
+  }
+  return std::nullopt;
 }
 
 Time Supervisor::serve_pins(Time now) {
   transport::Pins& pins = device_.pins();
   if (!pins.has_requests()) return kNever;
-  if (now < pin_retry_at_) return pin_retry_at_;
+  if (!pinning_.due(now)) return pinning_.retry_at();
   // Trouble that has not been seen for a while is over.
-  if (now > pin_retry_at_ + 1s) pin_trouble_since_ = kNever;
+  if (now > pinning_.retry_at() + 1s) pinning_.reset();
   if (pins.serve()) {
-    pin_trouble_since_ = kNever;
+    pinning_.reset();
   } else {
     mark<"registering backs off">();
-    pin_trouble_since_ = std::min(pin_trouble_since_, now);
-    pin_retry_at_ = poller_.now() + backoff(now - pin_trouble_since_);
+    pinning_.fail(poller_.now());
   }
   for (const auto& connector : connectors_) connector->on_pins_served();
   return kNever;  // A new request has raised the alarm.
+}
+
+// It runs while the device is away, and gives way to the links once that is back. Not for ever, as
+// they may lack the very descriptors that the retired epoch holds.
+Time Supervisor::sweep(Time now) {
+  transport::Pins& pins = device_.pins();
+  if (!pins.needs_sweeping()) return kNever;
+  if (device_.epoch() && commons_.ongoing() && now - reopened_at_ < recovery_.timeout() / 4) {
+    sweep_at_ = now + kRest;
+  }
+  if (now < sweep_at_ && !hurried_) return sweep_at_;
+  pins.sweep(kSlice);
+  return now;
 }
 
 bool Supervisor::idle() const {
@@ -69,9 +107,17 @@ void Supervisor::stop(const char* cause, Time now) {
 void Supervisor::tear_down() {
   events_.reset();
   for (const auto& connector : connectors_) connector->destroy();
-  device_.pins().end_epoch();
+  transport::Pins& pins = device_.pins();
+  disassociated() && !hurried_ ? pins.retire_epoch() : pins.end_epoch();
+  pins.sweep(kSlice);
   for (const auto& connector : connectors_) connector->release();
   device_.close();
+}
+
+void Supervisor::reopen() {
+  device_.open();
+  reopened_at_ = poller_.now();
+  sweep_at_ = reopened_at_ + kRest;
 }
 
 }  // namespace rebound::recovery

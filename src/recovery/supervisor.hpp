@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "recovery/connector.hpp"
 #include "recovery/device_recovery.hpp"
+#include "recovery/lookout.hpp"
 
 namespace rebound::recovery {
 
@@ -30,24 +32,32 @@ class Supervisor final : private Nic {
   Time step(Time now);
   // Whether it can go: closing a device in mid-reset would block.
   bool idle() const;
+  // For any thread: the process is about to exit, so nothing may be put off.
+  void hurry() { hurried_ = true; }
 
  private:
   DeviceRecovery::State try_to_open();
+  void take_news(Time now);
+  std::optional<Lookout::Topic> awaited() const;
   Time serve_pins(Time now);
+  Time sweep(Time now);
 
   const char* reset_cause() override;
   void stop(const char* cause, Time now) override;
   bool disassociated() override { return device_.epoch()->disassociated(); }
   void tear_down() override;
-  void reopen() override { device_.open(); }
+  void reopen() override;
 
   Poller& poller_;
   transport::Device device_;
   Commons commons_;
   DeviceRecovery recovery_;
   std::optional<Poller::Watch> events_;
-  Time pin_trouble_since_ = kNever;
-  Time pin_retry_at_;
+  Lookout lookout_{poller_};
+  Backoff pinning_;
+  Time reopened_at_;
+  Time sweep_at_;
+  std::atomic<bool> hurried_ = false;
   std::vector<std::unique_ptr<Connector>> connectors_;
 };
 

@@ -32,6 +32,14 @@ Buffers::Buffers(Pins& pins, const BufferLayout& layout) : pins_(pins) {
 Buffers::Chunk::Chunk(Pins& pins, size_t count)
     : memory(map_chunk()), pin(pins, memory.get(), kChunkSize, false), buffers(count) {}
 
+void Buffers::gather() {
+  free_.for_each([this](Buffer& buffer) {
+    if (buffer.pin != &chunks_.front()->pin) return;
+    BufferList::remove(buffer);
+    give(buffer);
+  });
+}
+
 void Buffers::grow() {
   Chunk& chunk = *chunks_.emplace_back(std::make_unique<Chunk>(pins_, kChunkSize / stride_));
   std::byte* slot = chunk.memory.get();

@@ -46,6 +46,8 @@ class Buffers {
     return *free_.pop_front();
   }
   void give(Buffer& buffer) { free_.push_front(buffer); }
+  // Has the first chunk's buffers taken first, so that a new epoch can start on one pin.
+  void gather();
 
  private:
   struct Chunk {

@@ -14,7 +14,7 @@ class Device {
  public:
   // Raising `alarm` wakes the background thread.
   Device(DeviceInfo info, const Signal& alarm) : info_(std::move(info)), alarm_(alarm) {}
-  ~Device() { close(); }
+  ~Device() { pins_.end_epoch(); }
 
   const DeviceInfo& info() const { return info_; }
   const Signal& alarm() const { return alarm_; }
@@ -25,19 +25,16 @@ class Device {
   Epoch* epoch() const { return epoch_.get(); }
 
   void open() {
-    epoch_ = std::make_unique<Epoch>(info_.guid, alarm_);
-    pins_.begin_epoch(*epoch_);
+    epoch_ = std::make_shared<Epoch>(info_.guid, alarm_);
+    pins_.begin_epoch(epoch_);
   }
-  // Every queue must be gone.
-  void close() {
-    pins_.end_epoch();
-    epoch_.reset();
-  }
+  // Every queue must be gone, and the pins must have ended or retired their epoch.
+  void close() { epoch_.reset(); }
 
  private:
   const DeviceInfo info_;
   const Signal& alarm_;
-  std::unique_ptr<Epoch> epoch_;
+  std::shared_ptr<Epoch> epoch_;
   Pins pins_{alarm_};
   Regions regions_{pins_};
 };

@@ -101,6 +101,9 @@ bool Epoch::read_event() {
   ibv_ack_async_event(&event);
   if (event.event_type == IBV_EVENT_DEVICE_FATAL) latch("DEVICE_FATAL");
   if (event.event_type == IBV_EVENT_PORT_ERR) probe();
+  if (event.event_type == IBV_EVENT_PORT_ACTIVE || event.event_type == IBV_EVENT_GID_CHANGE) {
+    port_news_ = true;
+  }
   if (broken) static_cast<Breakable*>(broken)->on_error_event(ibv_event_type_str(event.event_type));
   return true;
 }

@@ -49,6 +49,8 @@ class Epoch {
 
   // Takes one pending asynchronous event and marks what it concerns as broken. False if none.
   bool read_event();
+  // Whether a port has come up, or a GID has changed, in the events read since the last call.
+  bool take_port_news() { return std::exchange(port_news_, false); }
 
  private:
   const Signal& alarm_;
@@ -58,6 +60,7 @@ class Epoch {
   std::atomic<const char*> cause_ = nullptr;
   uint32_t id_;
   bool hns_ = false;
+  bool port_news_ = false;
   Limits limits_{};
 };
 

@@ -39,10 +39,8 @@ CompChannel create_comp_channel(ibv_context& context) {
   return channel;
 }
 
-// Delegating makes the destructor close it if hiding fails.
-Fd::Fd(int fd, const char* what) : Fd() {
+Fd::Fd(int fd, const char* what) : fd_(fd) {
   if (fd < 0) throw_error(errno, what);
-  fd_ = fd;
   NoFork().hide(fd);
 }
 

@@ -13,7 +13,6 @@ namespace rebound::transport {
 namespace {
 
 constexpr uint32_t kKernelUevents = 1;
-constexpr uint32_t kInterfaces = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
 
 // A uevent begins "ACTION@PATH", and ends that with a zero.
 bool adds_rdma_device(std::string_view uevent) {
@@ -30,7 +29,7 @@ News::News(Topic topic) : topic_(topic) {
                   devices ? NETLINK_KOBJECT_UEVENT : NETLINK_ROUTE),
            "opening a netlink socket");
   const sockaddr_nl address{.nl_family = AF_NETLINK,
-                            .nl_groups = devices ? kKernelUevents : kInterfaces};
+                            .nl_groups = devices ? kKernelUevents : RTMGRP_LINK};
   check(bind(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
         "binding a netlink socket");
 }

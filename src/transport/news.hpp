@@ -10,7 +10,7 @@ class News {
  public:
   enum class Topic : uint8_t {
     kDevices,  // An RDMA device has been added.
-    kPorts,    // A network interface or an address has changed. hns has no event for its port.
+    kPorts,    // A network interface has changed. Up to Linux 6.12, hns has no port events.
   };
 
   explicit News(Topic topic);

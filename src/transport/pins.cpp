@@ -27,8 +27,15 @@ std::string explain(Pinning failure) {
   return "registering memory would pass " + locked_memory_limit();
 }
 
+// A stale registration goes now too: libibverbs counts those of each range for fork protection, and
+// would not protect the next memory that is mapped here.
 Pin::~Pin() {
+  std::shared_ptr<Epoch> retired;
+  Mr stale;
   Pins::Guard lock(pins_.mutex_);
+  if (stale_mr_) retired = pins_.retired_;
+  stale = std::move(stale_mr_);
+  protocol::List<Pin, Stale>::remove(*this);
   PinList::remove(*this);
   if (registrar_) *registrar_ = nullptr;
   pins_.deregister(std::move(mr_), lock);
@@ -51,21 +58,44 @@ Pinning Pin::failure() const {
   return failed_in_ == pins_.round_ ? failure_ : Pinning::kLater;
 }
 
-void Pins::begin_epoch(Epoch& epoch) {
+void Pins::begin_epoch(std::shared_ptr<Epoch> epoch) {
   const std::lock_guard lock(mutex_);
-  epoch_ = &epoch;
+  epoch_ = std::move(epoch);
 }
 
-void Pins::end_epoch() {
+void Pins::leave_epoch(bool retire) {
+  sweep();
   Guard lock(mutex_);
-  epoch_ = nullptr;
+  const std::shared_ptr<Epoch> epoch = std::move(epoch_);
   returned_.wait(lock, [this] { return calls_ == 0; });
   std::vector<Mr> mrs = std::exchange(abandoned_, {});
   while (Pin* pin = registered_.pop_front()) {
     pin->hint_.store({});
-    mrs.push_back(std::move(pin->mr_));
+    if (retire) {
+      pin->stale_mr_ = std::move(pin->mr_);
+      stale_.push_back(*pin);
+    } else {
+      mrs.push_back(std::move(pin->mr_));
+    }
   }
+  if (!stale_.empty()) retired_ = epoch;
+  needs_sweeping_ = !stale_.empty();
   lock.unlock();
+}
+
+void Pins::sweep(size_t most) {
+  Guard lock(mutex_);
+  std::shared_ptr<Epoch> retired = retired_;
+  std::vector<Mr> mrs;
+  for (; mrs.size() < most && !stale_.empty(); stale_.pop_front()) {
+    mrs.push_back(std::move(stale_.front()->stale_mr_));
+  }
+  const bool more = !stale_.empty();
+  if (!more) retired_.reset();
+  lock.unlock();
+  mrs.clear();
+  retired.reset();
+  needs_sweeping_ = more;
 }
 
 // It stops at a busy device, as each further call might block too.

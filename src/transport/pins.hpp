@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -21,9 +22,10 @@ enum class Pinning : uint8_t {
 std::string explain(Pinning failure);
 
 class Pins;
+struct Stale;  // Still holds its registration of the retired epoch.
 
 // A range that is registered with the hardware when needed, once in each epoch.
-class Pin : public protocol::Hook<Pin> {
+class Pin : public protocol::Hook<Pin>, public protocol::Hook<Stale> {
  public:
   struct alignas(8) Hint {
     uint32_t epoch;  // Zero while it is not registered.
@@ -56,6 +58,7 @@ class Pin : public protocol::Hook<Pin> {
   std::atomic<Hint> hint_{};
   uint32_t lkey_ = 0;
   Mr mr_;
+  Mr stale_mr_;
   Pin** registrar_ = nullptr;  // How the thread that is registering it refers to it.
   Pinning failure_ = Pinning::kLater;
   uint64_t failed_in_ = 0;
@@ -69,9 +72,15 @@ class Pins {
 
   // For the background thread.
 
-  void begin_epoch(Epoch& epoch);
-  // Only after the fence.
-  void end_epoch();
+  void begin_epoch(std::shared_ptr<Epoch> epoch);
+  // Deregisters everything. Only after the fence.
+  void end_epoch() { leave_epoch(false); }
+  // Instead, if the kernel has let go of the device, and so of the memory. What is left of the
+  // registrations is libibverbs' record, which keeps the epoch open until it has been swept.
+  void retire_epoch() { leave_epoch(true); }
+  bool needs_sweeping() const { return needs_sweeping_; }
+  // Frees at most so many.
+  void sweep(size_t most = SIZE_MAX);
 
   bool has_requests() const { return has_requests_; }
   // Registers what has been requested; whoever still lacks a pin then asks again. False if any
@@ -82,6 +91,7 @@ class Pins {
   friend class Pin;
   using Guard = std::unique_lock<std::mutex>;
 
+  void leave_epoch(bool retire);
   Pinning add(Pin& wanted, Guard& lock);
   void deregister(Mr mr, Guard& lock);
   template <class Call>
@@ -90,10 +100,13 @@ class Pins {
 
   const Signal& alarm_;
   std::mutex mutex_;
-  Epoch* epoch_ = nullptr;
+  std::shared_ptr<Epoch> epoch_;
+  std::shared_ptr<Epoch> retired_;
   protocol::List<Pin> requested_;
   protocol::List<Pin> registered_;
+  protocol::List<Pin, Stale> stale_;
   std::vector<Mr> abandoned_;
+  std::atomic<bool> needs_sweeping_ = false;
   std::atomic<bool> has_requests_ = false;
   uint64_t round_ = 0;  // Of serve().
   int calls_ = 0;       // Verbs calls under way, which the epoch must outlast.

@@ -6,6 +6,8 @@
 namespace rebound::transport {
 
 Pin* ReceiveQueue::refill(Epoch& epoch) {
+  // Each new link calls too, so receives that links take with them cannot empty the queue.
+  if (posts_ != 0) target_ = std::min(depth_, target_ + std::max(kBatch, target_ - count_));
   Pin* lacking = nullptr;
   while (wants_refill() && !lacking) {
     std::array<ibv_sge, kBatch> segments;
@@ -50,6 +52,7 @@ void ReceiveQueue::drain() {
     complete(*buffer);
     buffers_.give(*buffer);
   }
+  if (shared_) buffers_.gather();
 }
 
 // Hardware takes receives in the order of posting, so one that has been overtaken has been taken.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "transport/buffers.hpp"
 
 namespace rebound::transport {
@@ -8,12 +10,17 @@ namespace rebound::transport {
 class ReceiveQueue {
  public:
   ReceiveQueue(Buffers& buffers, ibv_srq* shared, ibv_qp* own, uint32_t depth)
-      : buffers_(buffers), shared_(shared), own_(own), depth_(depth) {}
+      : buffers_(buffers),
+        shared_(shared),
+        own_(own),
+        depth_(depth),
+        target_(std::min(depth, 2 * kBatch)) {}
 
   // Receives are posted in batches, which saves doorbells.
-  bool wants_refill() const { return depth_ - count_ >= kBatch; }
+  bool wants_refill() const { return target_ - count_ >= kBatch; }
   // Posts what it can, and returns the pin that it lacks for more, if any. Throws if the queue
-  // refuses.
+  // refuses. The queue starts shallow, so that a link is soon up and a quiet interface pins little,
+  // and deepens with each call.
   Pin* refill(Epoch& epoch);
 
   void complete(Buffer& buffer) {
@@ -45,6 +52,7 @@ class ReceiveQueue {
   ibv_srq* shared_;
   ibv_qp* own_;
   uint32_t depth_;
+  uint32_t target_;
   uint32_t count_ = 0;
   uint64_t posts_ = 0;
   uint64_t newest_completed_ = 0;

@@ -1,4 +1,4 @@
-set(case_files closing.cpp limits.cpp recovering.cpp traffic.cpp)
+set(case_files closing.cpp limits.cpp pausing.cpp recovering.cpp traffic.cpp)
 add_executable(cases libc.cpp objects.cpp scene.cpp tap.cpp ${case_files})
 target_link_libraries(cases PRIVATE uct_harness PkgConfig::VERBS Threads::Threads)
 # The module must find the program's definitions before the libraries'.
@@ -17,13 +17,15 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${case_files})
 foreach(file IN LISTS case_files)
   file(STRINGS ${file} names REGEX "^CASE\\(")
   list(TRANSFORM names REPLACE "^CASE\\(([a-z_]+).*" "\\1")
+  list(REMOVE_ITEM names doorbells_stop_with_the_page)
   foreach(name IN LISTS names)
     add_case_test(${name} ${run} ${name})
   endforeach()
 endforeach()
 
 # The default flavour has no reset page, which would tell of a reset sooner.
-foreach(name sleeper_wakes close_amid_fatal_events exit_while_the_device_is_away)
+foreach(name sleeper_wakes close_amid_fatal_events exit_while_the_device_is_away
+    doorbells_stop_with_the_page)
   add_case_test(${name}.page ${run} ${name} --flavor proposal)
 endforeach()
 # There each deregistration in a reset takes seconds.

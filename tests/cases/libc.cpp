@@ -77,6 +77,16 @@ INTERPOSE(int, epoll_ctl, (int epoll, int operation, int fd, epoll_event* event)
   return operation == EPOLL_CTL_ADD ? system_call({"epoll_ctl"}, real) : real();
 }
 
+INTERPOSE(int, epoll_wait, (int epoll, epoll_event* events, int most, int timeout)) {
+  const int count = REAL(epoll_wait)(epoll, events, most, timeout);
+  if (count == 0 && timeout > 0) Tap::judge({kTimerExpires});
+  return count;
+}
+
+INTERPOSE(int, bind, (int fd, const sockaddr* address, socklen_t size)) {
+  return system_call({"bind"}, [&] { return REAL(bind)(fd, address, size); });
+}
+
 INTERPOSE(int, socket, (int family, int type, int protocol)) {
   return system_call({"socket"}, [&] { return REAL(socket)(family, type, protocol); });
 }

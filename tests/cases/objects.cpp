@@ -89,6 +89,7 @@ void check_receives(const ibv_pd* domain, const ibv_recv_wr* request) {
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
+  const ibv_send_wr* first = request;
   for (const auto real = Locked()->provider.post_send; request; request = request->next) {
     std::vector<ibv_sge> segments(request->sg_list, request->sg_list + request->num_sge);
     ibv_send_wr copy = *request;
@@ -96,6 +97,7 @@ int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
     copy.next = nullptr;
     Call call = on(qp, "ibv_post_send");
     call.request = &copy;
+    call.chained = request != first;
     const int error = tapped(call, [&] { return real(qp, &copy, refused); });
     *refused = request;
     if (error != 0) return error;

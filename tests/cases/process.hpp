@@ -11,6 +11,12 @@ namespace cases {
 // One end of a connection between a process and its child.
 class Line {
  public:
+  static std::array<int, 2> ends() {
+    std::array<int, 2> fds{};
+    require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds.data()) == 0, "a socket pair is made");
+    return fds;
+  }
+
   explicit Line(int fd) : fd_(fd) {}
   Line(const Line&) = delete;
   Line& operator=(const Line&) = delete;
@@ -45,12 +51,6 @@ class Process : public Line, public uct_test::Child {
   explicit Process(const Body& body) : Process(body, ends()) {}
 
  private:
-  static std::array<int, 2> ends() {
-    std::array<int, 2> fds{};
-    require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds.data()) == 0, "a socket pair is made");
-    return fds;
-  }
-
   Process(const Body& body, std::array<int, 2> fds)
       : Line(fds[0]), Child([&] { body(Line(fds[1])); }) {
     close(fds[1]);

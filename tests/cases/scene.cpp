@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
 
 namespace cases {
@@ -34,16 +33,6 @@ uint8_t next_id() {
 }
 
 }  // namespace
-
-void fail(std::string_view why, const char* file, int line) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "%s:%d: %s\n", file, line, std::string(why).c_str());
-  _exit(1);
-}
-
-void require(bool holds, std::string_view claim, const char* file, int line) {
-  if (!holds) fail("it is not true that " + std::string(claim), file, line);
-}
 
 bool add_case(const char* name, void (*body)()) noexcept {
   all_cases().push_back({name, body});

@@ -17,6 +17,8 @@ namespace cases {
 inline constexpr std::string_view kCompletion = "completion";
 inline constexpr std::string_view kAsyncEvent = "async event";
 inline constexpr std::string_view kCqEvent = "CQ event";
+// A sleep in epoll has lasted for its whole time-out.
+inline constexpr std::string_view kTimerExpires = "timer event";
 
 struct Call {
   std::string_view name;    // The function's. ibv_modify_qp's goes on: "ibv_modify_qp to RTR".
@@ -28,6 +30,7 @@ struct Call {
   const ibv_wc* completion = nullptr;
   const ibv_async_event* event = nullptr;
   std::span<std::byte> bytes;  // What send() is given, as a copy; or what is to be registered.
+  bool chained = false;        // The request shares the doorbell of the one before.
 };
 
 // A rule returns one of these, or else the errno with which the call fails.

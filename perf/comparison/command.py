@@ -143,11 +143,15 @@ def report(records: list[Record], options: argparse.Namespace) -> None:
     text = table(records)
     print(text, end="")
     (options.output / "table.md").write_text(text)
-    picture = plot(records)
-    (options.output / "plot.svg").write_text(picture)
+    pictures = [options.output / "plot.svg"]
     if page := options.publish:
         page.write_text(splice(page.read_text(), text))
-        page.with_suffix(".svg").write_text(picture)
+        pictures.append(page.with_suffix(".svg"))
+    picture = plot(records)
+    for path in pictures:
+        path.unlink(missing_ok=True)
+        if picture:
+            path.write_text(picture)
 
 
 def main() -> int:

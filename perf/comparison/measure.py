@@ -139,10 +139,10 @@ def alternate(stacks: Sequence[Stack], jobs: list[Job]) -> Iterator[Record]:
 
 
 def work_per_message(stack: Stack, case: Case) -> dict[str, float]:
-    """Both ends' work. Two runs of different lengths cancel that of setting up."""
+    """Both ends' work, less that of a run with one message, which is all setting up."""
     count, file = stack.tier.count(case.size), stack.folder / "counts.json"
     totals = []
-    for iterations in (count, 2 * count):
+    for iterations in (1, 1 + count):
         with contextlib.closing(Pair(stack, ["--counts", file])) as pair:
             pair.measure(case, iterations, warm_up=1)
             pair.finish()

@@ -1,6 +1,7 @@
 #include "recovery/background.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 #include <thread>
@@ -27,6 +28,20 @@ bool comes_free(transport::Lock& lock) {
   return false;
 }
 
+// Recovery is a chain of wake-ups, often on a core where the program spins. Since Linux 6.12, a
+// thread with a shorter time slice runs at once when it wakes. It gets no larger share.
+void ask_for_short_slices() {
+  struct {  // The kernel's sched_attr, whose header clashes with the C library's.
+    uint32_t size, policy;
+    uint64_t flags;
+    uint32_t nice, priority;
+    uint64_t slice_ns, deadline, period;
+  } own{};
+  if (syscall(SYS_sched_getattr, 0, &own, sizeof own, 0) != 0 || own.policy != SCHED_OTHER) return;
+  own.slice_ns = 500'000;
+  syscall(SYS_sched_setattr, 0, &own, 0);
+}
+
 }  // namespace
 
 // A forked child inherits no thread, and starts its own.
@@ -51,6 +66,7 @@ Background::Background() {
 }
 
 void Background::run() {
+  ask_for_short_slices();
   std::optional<Poller::Watch> alarm;
   for (;;) {
     try {

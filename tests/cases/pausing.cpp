@@ -63,6 +63,29 @@ CASE(old_regions_wait_for_the_first_message) {
         [] { return census(kNear).contexts == 1; });
 }
 
+// Buffers go back to the program as the queues do, and this NIC may not have stopped.
+CASE(nothing_waits_after_a_time_out) {
+  setenv("UCX_REBOUND_RECOVERY_TIMEOUT", "2s", 1);
+  setenv("UCX_REBOUND_FAILURE", "warn", 1);
+  Node near;
+  Node far(kOnFar);
+  Batch(near, far).run({&near, &far});
+  const ManyRegions many(near);
+  std::atomic<int64_t> registered_at_release = -1;
+  const Tap release("ibv_destroy_cq", kNear, [&](const Call&) {
+    if (registered_at_release < 0) {
+      registered_at_release = static_cast<int64_t>(registered_bytes(kNear));
+    }
+    return kPass;
+  });
+  const Tap no_proof("ibv_query_device", kNear,
+                     [&](const Call&) { return release.seen() == 0 ? kWithhold : kPass; });
+  reset(kNear);
+  await({&near, &far}, "the device is closed", [&] { return release.seen() != 0; });
+  require(logged("closing a device") == 1 && registered_at_release == 0,
+          "every region is deregistered first");
+}
+
 // Holds the sweep back, by keeping the outage from ending.
 struct Unswept {
   Unswept() {

@@ -105,7 +105,7 @@ def measure_in_rig(options: argparse.Namespace) -> Iterator[Record]:
         try:
             # Its first use downloads a kernel, before its own limit starts.
             yield from map(parse, lines_of(command, Path(scratch), 2 * seconds, keep_stderr=False))
-        except Failure as failure:
+        except (Failure, ValueError) as failure:
             yield Record(EXTRAS, "the guest", RIG.name, built_version("system"), error=str(failure))
 
 

@@ -86,7 +86,7 @@ class Side:
                 return job.program(self.stack, job.cases)
             self._pair = self._pair or Pair(self.stack)
             return {case: self._pair.time(case) for case in job.cases}
-        except Failure as failure:
+        except (Failure, OSError, ValueError) as failure:
             self.close()
             raise Failure(f"on {self.stack.transport}: {failure}") from failure
 
@@ -155,7 +155,7 @@ def count_work(stacks: Sequence[Stack], case: Case) -> Iterator[Record]:
     tier, version = stacks[0].tier.name, stacks[0].version
     try:
         work = {stack.transport: work_per_message(stack, case) for stack in stacks}
-    except Failure as failure:
+    except (Failure, OSError, ValueError) as failure:
         yield Record(COUNTS, case.name, tier, version, error=str(failure))
         return
     for name in COUNTERS.values():

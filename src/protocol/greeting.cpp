@@ -4,9 +4,13 @@ namespace rebound::protocol {
 namespace {
 
 // Link numbers leave room to rise, and an epoch of zero would match every key without a hint.
-bool possible(const Offer& offer) {
-  return offer.link != 0 && offer.link < UINT64_MAX / 2 && offer.end.epoch != 0 &&
-         offer.end.port.mtu >= 1 && offer.end.port.mtu <= 5;
+bool possible(const Greeting& greeting) {
+  const Offer& offer = greeting.offer;
+  if (offer.link == 0 || offer.link >= UINT64_MAX / 2) return false;
+  if (greeting.type != Greeting::Type::kOffer) {
+    return (greeting.preamble.features & Greeting::kParks) != 0;
+  }
+  return offer.end.epoch != 0 && offer.end.port.mtu >= 1 && offer.end.port.mtu <= 5;
 }
 
 }  // namespace
@@ -19,15 +23,13 @@ std::variant<Greeting, Unreadable> read_greeting(Bytes bytes) {
   if (preamble->length > Greeting::kMaxLength) return Unreadable::kGarbage;
   if (bytes.size() < preamble->length) return Unreadable::kIncomplete;
   if ((preamble->required & ~Greeting::kFeatures) != 0 ||
-      (Greeting::kFeatures & ~preamble->features) != 0) {
+      (Greeting::kRequired & ~preamble->features) != 0) {
     return Unreadable::kIncompatible;
   }
   if (preamble->length < sizeof(Greeting)) return Unreadable::kGarbage;
   const auto greeting = load<Greeting>(bytes.data());
-  if (greeting.type > Greeting::Type::kIncompatible) return Unreadable::kGarbage;
-  if (greeting.type == Greeting::Type::kOffer && !possible(greeting.offer)) {
-    return Unreadable::kGarbage;
-  }
+  if (greeting.type > Greeting::Type::kShutOut) return Unreadable::kGarbage;
+  if (greeting.names_link() && !possible(greeting)) return Unreadable::kGarbage;
   return greeting;
 }
 

@@ -40,6 +40,11 @@ struct Greeting {
     kFailed,        // The channel has failed for good.
     kStranger,      // The token is not this interface's.
     kIncompatible,  // The caller needs a feature that this side lacks.
+    // With kParks. The sender has no QP for `offer.link`, and its links below that have stopped.
+    kParking,  // The last one is not fenced yet.
+    kParked,   // It needs no new one.
+    kQueued,   // It waits for a QP, and calls back when it has one.
+    kShutOut,  // Likewise, but its process has no link to park.
   };
 
   // Why the last link, or the channel, has gone.
@@ -47,6 +52,9 @@ struct Greeting {
     kFault,
     kPlanned,  // It is no outage.
     kTimedOut,
+    // With kParks. Both are planned.
+    kUnfinished,  // None of the sender's work got done, so the next link should last longer.
+    kMakingRoom,  // The hearer's QP is for another process on its host.
   };
 
   // Later releases append fields and add features. A peer lacking a required one is refused.
@@ -54,11 +62,13 @@ struct Greeting {
     uint32_t magic = kMagic;
     uint32_t length = sizeof(Greeting);
     uint32_t features = kFeatures;
-    uint32_t required = kFeatures;
+    uint32_t required = kRequired;
   };
 
   static constexpr uint32_t kMagic = 0x444e4252;
-  static constexpr uint32_t kFeatures = 1;
+  static constexpr uint32_t kRequired = 1;
+  static constexpr uint32_t kParks = 2;
+  static constexpr uint32_t kFeatures = kRequired | kParks;
   static constexpr size_t kMaxLength = 1024;
 
   Preamble preamble;
@@ -73,6 +83,7 @@ struct Greeting {
   Counts counts;
   Offer offer;
 
+  bool names_link() const { return type == Type::kOffer || type >= Type::kParking; }
   Bytes bytes() const { return std::as_bytes(std::span(this, 1)); }
 };
 static_assert(sizeof(Greeting) == 176 && std::has_unique_object_representations_v<Greeting>);

@@ -11,18 +11,22 @@ std::optional<Offer> Handshake::offer() const {
 
 void Handshake::hear(const Offer& offer, const Counts& counts) {
   if (offer.link < link_) return mark<"an offer for an old link is ignored">();
-  if (offer.link > link_) {
-    link_ = offer.link;
-    forget_far();
-    // A QP that was never connected has carried nothing, and can take the new number.
-    if (phase_ == Phase::kOffer) mark<"an unused QP takes a higher link number">();
-    if (phase_ >= Phase::kConfirm) phase_ = Phase::kFence;
-  }
+  catch_up(offer.link);
   // Only the first counts say where replay starts: later ones may include this link's frames.
   if (!has_far_) far_ = {offer.end, counts};
   has_far_ = true;
   if (phase_ == Phase::kOffer) phase_ = Phase::kConnect;
   if (offer.connected != 0) confirm();
+}
+
+void Handshake::catch_up(uint64_t link) {
+  if (link <= link_) return;
+  link_ = link;
+  forget_far();
+  // A QP that was never connected has carried nothing, and can take the new number.
+  if (phase_ == Phase::kOffer) mark<"an unused QP takes a higher link number">();
+  if (phase_ == Phase::kConnect) phase_ = Phase::kOffer;
+  if (phase_ >= Phase::kConfirm) phase_ = Phase::kFence;
 }
 
 void Handshake::lose_link() {

@@ -14,7 +14,7 @@ class Handshake {
  public:
   enum class Phase : uint8_t {
     kFence,    // Destroy the old QP, and prove that it has stopped.
-    kCreate,   // Make a QP.
+    kCreate,   // Make a QP, once either side needs a link.
     kOffer,    // Call the peer until it offers a QP of this number.
     kConnect,  // Connect the QP to far().
     kConfirm,  // Send nothing yet: the peer's QP might drop it.
@@ -27,12 +27,16 @@ class Handshake {
   };
 
   Phase phase() const { return phase_; }
+  uint64_t link() const { return link_; }
+  bool has_far() const { return has_far_; }
   const Far& far() const { return far_; }
 
   // Empty while there is no QP to offer. That includes the time before the fence.
   std::optional<Offer> offer() const;
 
   void hear(const Offer& offer, const Counts& counts);
+  // The peer has stopped its links below this one.
+  void catch_up(uint64_t link);
   void lose_link();
   void fenced() { phase_ = Phase::kCreate; }
   void created(const LinkEnd& end);

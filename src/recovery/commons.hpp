@@ -1,10 +1,22 @@
 #pragma once
 
+#include "recovery/call_slots.hpp"
 #include "recovery/outage.hpp"
+#include "recovery/turns.hpp"
 
 namespace rebound::recovery {
 
 // What a process's interfaces on one device share.
-using Commons = Outage;
+struct Commons {
+  // Returns when to step the interfaces again at the latest: it may wake the peers of any.
+  Time step(Time now) {
+    const Time next = turns.step(now);
+    return calls.hand_out() ? now : next;
+  }
+
+  Outage outage;
+  Turns turns;
+  CallSlots calls;
+};
 
 }  // namespace rebound::recovery

@@ -24,7 +24,7 @@ class Connector {
   };
 
   Connector(transport::Device& device, const transport::Port& port, const Options& options,
-            std::unique_ptr<Control> control, Poller& poller, Outage& outage);
+            std::unique_ptr<Control> control, Poller& poller, Commons& commons);
 
   // For any thread.
 
@@ -53,15 +53,19 @@ class Connector {
   // A port or an address has changed, so whatever has been failing is tried again at once.
   void on_news(Time now);
 
-  bool finished() const { return disowned_ && lingered_ && !links_.queues(); }
+  bool finished() const {
+    return disowned_ && lingered_ && !links_.queues() && !site_.agenda.has_ready();
+  }
 
  private:
   Time keep_queues(Time now);
   void take_notices(Time now);
   void check_peers(Time now);
+  Time keep_route(Time now);
+  void wake_stalled();
   Time step_peers(Time now);
   Peer& adopt(std::shared_ptr<transport::Channel> channel, Time now);
-  void retire(Peer& peer, Time now);
+  void bury(Peer& peer, Time now);
   protocol::Greeting answer(const protocol::Greeting& greeting, Time now);
 
   transport::Interface interface_;
@@ -76,11 +80,11 @@ class Connector {
   Time stopped_at_;
   Time built_at_;
   uint32_t epoch_id_ = 0;  // Trouble starts afresh with each.
-  Time trouble_since_;
-  Time retry_at_;
+  Backoff queues_retry_;
+  Backoff route_retry_;
 
   std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By token.
-  protocol::List<Peer> unsettled_;
+  std::unordered_map<uint64_t, Peer*> by_generation_;          // Until they are buried.
   protocol::List<Peer, Rota> rota_;
   size_t checks_due_ = 0;
   Graveyard ended_;

@@ -31,53 +31,84 @@ void Links::release() {
     queues_->shared_receives()->drain();
   }
   queues_.reset();
+  route_.reset();
+  route_obstacle_.clear();
   survivor_ = false;
 }
 
-Links::LinkPtr Links::create(uint64_t owner) {
-  const transport::Route route =
-      transport::find_route(queues_->epoch().context(), interface_.port());
-  const size_t segments = interface_.device().info().max_segments;
+const transport::Route& Links::find_route() try {
+  if (!route_) route_ = transport::find_route(queues_->epoch().context(), interface_.port());
+  route_obstacle_.clear();
+  return *route_;
+} catch (const std::exception& error) {
+  route_obstacle_ = error.what();
+  throw;
+}
+
+Links::LinkPtr Links::create(uint64_t owner, Time now) {
   LinkPtr link;
   if (auto kept = kept_.extract(owner)) link = std::move(kept.mapped());
-  while (!link) {
-    link =
-        std::make_unique<Link>(*queues_, interface_.buffers(), interface_.lock(), route, segments);
-    const auto reserved = reserved_.find(link->end().qp);
-    if (reserved != reserved_.end() && reserved->second != owner) {
-      mark<"a QP number is kept for the peer that knows it">();
-      kept_[reserved->second] = std::exchange(link, nullptr);
-    }
+  try {
+    while (!link) link = draw(owner);
+  } catch (const transport::NoQp&) {
+    link = take_kept(now);
+    if (!link) throw;
   }
   const std::lock_guard lock(interface_.lock());
   queues_->add(link->end().qp, *link);
   return link;
 }
 
+// Null if the number is another's.
+Links::LinkPtr Links::draw(uint64_t owner) {
+  auto link = std::make_unique<Link>(*queues_, interface_.buffers(), interface_.lock(),
+                                     find_route(), interface_.device().info().max_segments);
+  const auto reserved = reserved_.find(link->end().qp);
+  if (reserved != reserved_.end() && reserved->second.owner != owner) {
+    mark<"a QP number is kept for the peer that knows it">();
+    kept_[reserved->second.owner] = std::exchange(link, nullptr);
+  }
+  return link;
+}
+
+// The numbers of a host that has gone could take up all the QPs, and hold up every other channel.
+// Once its NIC has stopped retrying, the fresh PSN has to do, as it does between processes.
+Links::LinkPtr Links::take_kept(Time now) {
+  for (auto kept = kept_.begin(); kept != kept_.end(); ++kept) {
+    const auto reserved = reserved_.find(kept->second->end().qp);
+    if (reserved != reserved_.end()) {
+      if (now < reserved->second.since + kRetriesOver) continue;
+      reserved_.erase(reserved);
+    }
+    return std::move(kept_.extract(kept).mapped());
+  }
+  return nullptr;
+}
+
 void Links::vacate(uint32_t qp, uint64_t owner) {
   const auto reserved = reserved_.find(qp);
-  if (reserved != reserved_.end() && reserved->second == owner) reserved_.erase(reserved);
+  if (reserved != reserved_.end() && reserved->second.owner == owner) reserved_.erase(reserved);
   if (running()) kept_.erase(owner);
 }
 
 // Destroy discards the QP's completions, and with them the shared receives that they would return.
-void Links::destroy(Link& link) {
+std::optional<uint64_t> Links::destroy(Link& link) {
   if (running()) {
     link.flush();
     const std::lock_guard lock(interface_.lock());
     interface_.serve(false);
   }
-  if (!link.destroy()) survivor_ = true;
+  const bool gone = link.destroy();
+  if (!gone) survivor_ = true;
   const std::lock_guard lock(interface_.lock());
   interface_.serve(false);
   queues_->remove(link.end().qp, link);
+  return gone ? std::optional(++destroys_) : std::nullopt;
 }
 
 void Links::release(LinkPtr link) {
   const std::lock_guard lock(interface_.lock());
   link->drain();
-  const transport::ReceiveQueue* shared = queues_->shared_receives();
-  if (running_ && shared && shared->worn_out()) queues_->fail("shared receives have been lost");
 }
 
 void Links::prove_stopped(bool overdue) {
@@ -91,9 +122,11 @@ void Links::prove_stopped(bool overdue) {
     const std::vector<uint64_t> failed = shared ? shared->take_suspects() : std::vector<uint64_t>();
     lock.unlock();
     queues_->epoch().prove_working();
-    if (failed.empty()) return;
+    proven_ = destroys_;
+    if (!shared) return;
     lock.lock();
-    shared->reclaim(failed);
+    if (!failed.empty()) shared->reclaim(failed);
+    if (running_ && shared->worn_out()) queues_->fail("shared receives have been lost");
   } catch (const std::runtime_error&) {
     if (!overdue || queues_->epoch().resetting()) throw;
   }

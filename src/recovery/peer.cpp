@@ -7,41 +7,72 @@ namespace rebound::recovery {
 
 using transport::Fault;
 
+namespace {
+
+// With more peers than this, remaking idle links after a fault would hold up the busy ones.
+constexpr size_t kFewPeers = 16;
+
+}  // namespace
+
+Peer::Peer(Site& site, std::shared_ptr<transport::Channel> channel, Time now)
+    : Task(site.agenda),
+      Claimant(site.commons.turns),
+      site_(site),
+      channel_(std::move(channel)),
+      stepped_(now),
+      slot_(site.commons.calls, *this) {
+  ++site.living;
+}
+
 Time Peer::step(Time now) {
-  if (ended_) return kNever;
-  if (!site_.obstacle.empty() || !ending_) local_obstacle_ = site_.obstacle;
-  count_time(now);
-  if (site_.links.running()) note_epoch(epoch_, site_.links.queues()->epoch().id(), now);
-  read_channel(now);
-  follow_call(now);
-  if (site_.closing) leave(now);
-  if (now >= retry_at_) {
+  next_step_ = kNever;
+  if (!ended_) {
+    count_time(now);
+    if (site_.links.running()) note_epoch(epoch_, site_.links.queues()->epoch().id(), now);
+    read_channel(now);
+    follow_call(now);
+    if (site_.closing) leave(now);
+    if (ending_ && !site_.obstacle.empty()) local_obstacle_ = site_.obstacle;
     try {
-      advance(now);
+      if (now >= retry_at_) advance(now);
     } catch (const std::exception& error) {
-      mark<"a step towards a link fails">();
-      obstacle_ = as_obstacle(error);
-      retry_at_ = now + backoff(tried_);
-      if (handshake_.phase() == Phase::kConnect) stop("", now);
-      if (site_.links.queues()) site_.links.queues()->epoch().probe();
+      stumble(error, now);
     }
   }
+  if (!call_) slot_.release();
+  urgent = outstanding_ || parking_ || !waiters_.empty() || (handshake_.has_far() && !up_);
+  const bool far_stopped = call_ && call_->state == Call::State::kUnanswered;
+  counting_ = !up_ && !resting_ && !far_stopped && now >= excused_until_;
   if (settled()) return kNever;
-  if (up_) return now + 1ms;  // Lingering, or checking.
-  const Time soon = now + backoff(tried_);
-  return retry_at_ > now ? std::min(retry_at_, soon) : soon;
+  if (retry_at_ > now) wake_by(retry_at_);
+  if (excused_until_ > now) wake_by(excused_until_);
+  if (counting_ && !ending_) wake_by(now + site_.timeout - waited_);
+  return next_step_;
+}
+
+void Peer::stumble(const std::exception& error, Time now) {
+  mark<"a step towards a link fails">();
+  obstacle_ = as_obstacle(error);
+  // The port is watched for all peers at once.
+  retry_at_ = site_.links.lacks_route() && !link_ ? now : now + backoff(tried_);
+  if (retry_at_ == now) wake();
+  if (handshake_.phase() == Phase::kConnect) stop("", now);
+  if (site_.links.queues()) site_.links.queues()->epoch().probe();
 }
 
 void Peer::count_time(Time now) {
   const Duration passed = now - std::exchange(stepped_, now);
-  if (up_ || (call_ && call_->state == Call::State::kUnanswered)) return;
+  if (!counting_) return;
   waited_ += passed;
   tried_ += passed;
   if (waited_ < site_.timeout) return;
+  // Nothing waits for a parked channel, so a peer that cannot be told is left to find out.
+  if (parked_ && !link_ && !in_outage_ && !leaving_) return rest(now);
   mark<"an outage outlasts the time-out">();
+  const std::string& obstacle = waiting() ? site_.commons.turns.obstacle() : obstacle_;
   give_up(Fault::kTimedOut,
           "no recovery within " + milliseconds(site_.timeout) +
-              (site_.links.running() && !obstacle_.empty() ? ": " + obstacle_ : ""));
+              (site_.links.running() && !obstacle.empty() ? ": " + obstacle : ""));
 }
 
 void Peer::note_epoch(uint32_t& known, uint32_t epoch, Time now) {
@@ -50,7 +81,7 @@ void Peer::note_epoch(uint32_t& known, uint32_t epoch, Time now) {
 
 void Peer::try_afresh(Time now) {
   tried_ = 0s;
-  dial_at_ = std::min(dial_at_, now);
+  if (refusals_ == 0) dial_at_ = std::min(dial_at_, now);
   retry_at_ = std::min(retry_at_, now);
 }
 
@@ -58,22 +89,26 @@ void Peer::read_channel(Time now) {
   std::unique_lock lock(site_.interface.lock());
   const transport::Failure failure = channel_->failure();
   const bool broken = attached_ && !channel_->has_link();
-  const std::string cause = channel_->break_cause();
-  outstanding_ = !channel_->idle();
+  const std::string cause = broken ? channel_->break_cause() : "";
+  outstanding_ = channel_->claims_link();
   if (channel_->confirmed()) handshake_.confirm();
   lock.unlock();
   if (failure.fault != Fault::kNone) give_up(failure.fault, failure.cause);
   if (broken) stop(cause, now);
+  if (outstanding_) unpark();
 }
 
 void Peer::give_up(Fault fault, const std::string& cause) {
-  if (!ending_) ending_ = {fault, cause};
+  if (ending_) return;
+  ending_ = {fault, cause};
+  --site_.living;
 }
 
 void Peer::stop(const std::string& cause, Time now) {
   std::unique_lock lock(site_.interface.lock());
   channel_->break_link(cause);
   const uint64_t retired = channel_->retired();
+  outstanding_ = channel_->claims_link();
   lock.unlock();
   attached_ = checking_ = false;
   if (handshake_.offer()) hang_up();
@@ -81,18 +116,24 @@ void Peer::stop(const std::string& cause, Time now) {
   if (!std::exchange(up_, false)) return;
 
   // Links that come up and carry nothing must not put the time-out off for ever.
-  if (retired_when_up_ == retired) {
+  const bool fruitless = retired_when_up_ == retired;
+  if (fruitless) {
     const Duration wasted = std::min(now - up_since_, site_.timeout / 2);
     waited_ += wasted;
     tried_ += wasted;
   } else {
     waited_ = tried_ = 0s;
   }
+  unfinished_ = fruitless && cause.empty();
   retry_at_ = now + tried_ / 32;
   stepped_ = now;
+  counting_ = true;
+  urgent = outstanding_;
   obstacle_ = cause;
   in_outage_ = !cause.empty() && !ending_;
-  if (in_outage_) site_.outage.begin(site_.interface.port().name, cause, now);
+  if (!in_outage_) return;
+  site_.commons.outage.begin(site_.interface.port().name, cause, now);
+  if (far_parks_ && site_.living > kFewPeers) park();
 }
 
 void Peer::break_link(const FenceWaiter& waiter, Time now) {
@@ -100,30 +141,37 @@ void Peer::break_link(const FenceWaiter& waiter, Time now) {
   read_channel(now);
   stop("", now);
   waiters_.push_back(waiter);
+  keep_qp_until_ = now;
 }
 
 void Peer::advance(Time now) {
-  if (ending_) return end(now);
-  if (leaving_) return dial(now);
+  if (ending_ || leaving_) {
+    if (waiting()) site_.commons.turns.leave(*this);
+    return ending_ ? end(now) : dial(now);
+  }
+  if (resting_) return checking_ ? dial(now) : hang_up();
   if (!site_.links.running()) {
+    site_.stalled.push_back_once(*this);
     // There is nothing to offer, but a long outage must not hide that the peer has died.
-    if (outstanding_ && waited_ > 500ms) dial(now);
+    if (outstanding_) dial_if_slow(now);
     return;
   }
   if (handshake_.phase() == Phase::kFence) {
+    // A peer that sent to a destroyed QP would take that for a fault, so it is told first.
+    if (now < keep_qp_until_) {
+      wake_by(keep_qp_until_);
+      return dial(now);
+    }
     if (!fence()) return;
     handshake_.fenced();
   }
   if (handshake_.phase() == Phase::kCreate) {
-    if (!site_.links.running()) return;
-    link_ = site_.links.create(generation());
-    handshake_.created(link_->end());
-    dial_at_ = now;
+    if (parked_) return told_ == word() && far_holds_ == 0 ? rest(now) : dial(now);
+    seek_qp(now);
+    if (!link_) return;
   }
   if (handshake_.phase() == Phase::kConnect) {
     connect();
-    // The peer's first frame usually confirms the link, and saves a call.
-    dial_at_ = now + 20ms;
     if (ending_) return end(now);
   }
   if (handshake_.phase() == Phase::kUp) come_up(now);
@@ -134,35 +182,48 @@ void Peer::advance(Time now) {
 // resetting instead, its own fence will take this link too.
 bool Peer::fence() {
   if (!link_) return true;
-  if (!site_.links.running()) return false;
-  if (site_.links.queues()->epoch().probe()) {
+  if (site_.links.running() && !destroyed_ && site_.links.queues()->epoch().probe()) {
     mark<"a broken link turns out to be a reset">();
+  }
+  if (!site_.links.running()) {
+    site_.stalled.push_back_once(*this);
     return false;
   }
-  destroy_link();
+  // Other peers get their turn to destroy first, as one proof serves all. A caller cannot wait.
+  if (!destroyed_ && destroy_link() && !(answering_ && handshake_.has_far())) {
+    wake();
+    return false;
+  }
   // A channel that has timed out still deserves a few tries at the proof.
   fence_began_ = std::min(fence_began_, stepped_);
-  site_.links.prove_stopped(waited_ >= site_.timeout &&
-                            stepped_ - fence_began_ >= site_.timeout / 4);
+  if (!destroyed_ || !site_.links.proven(*destroyed_)) {
+    site_.links.prove_stopped(waited_ >= site_.timeout &&
+                              stepped_ - fence_began_ >= site_.timeout / 4);
+  }
   release_link();
   return true;
 }
 
-void Peer::destroy_link() {
-  if (!link_) return;
+bool Peer::destroy_link() {
+  if (!link_ || destroyed_) return true;
   // Only a QP that was connected can have been sent to.
-  if (link_->far_epoch() != 0) {
+  if (link_->far_epoch() != 0 && far_holds_ != 0) {
     forget_old_qp();
     old_qp_ = link_->end().qp;
-    site_.links.reserve(link_->end().qp, generation());
+    site_.links.reserve(link_->end().qp, generation(), stepped_);
   }
-  site_.links.destroy(*link_);
+  destroyed_ = site_.links.destroy(*link_);
+  site_.commons.turns.leave(*this);
+  return destroyed_.has_value();
 }
 
 void Peer::release_link() {
   if (!link_) return;
   site_.links.release(std::move(link_));
+  destroyed_.reset();
   fence_began_ = kNever;
+  parking_ = making_room_ = false;
+  keep_qp_until_ = {};
   waiters_.clear();
   const std::lock_guard lock(site_.interface.lock());
   channel_->drain();
@@ -179,6 +240,7 @@ void Peer::connect() {
   if (pinning == transport::Pinning::kOverLimit) return give_up(Fault::kBroken, explain(pinning));
   link_->connect(handshake_.far().end);
   forget_old_qp();
+  far_holds_ = handshake_.link();
   const std::lock_guard lock(site_.interface.lock());
   replayed_ = channel_->resume(*link_, handshake_.far().counts);
   attached_ = true;
@@ -196,11 +258,18 @@ void Peer::come_up(Time now) {
     channel_->confirm();
     site_.interface.settle();
   }
+  long_turns_ = unfinished_ || far_unfinished_ ? long_turns_ + 1 : 0;
+  withdrawals_ = 0;
+  seeking_since_ = kNever;
+  calls_back_ = false;
+  site_.commons.turns.linked(*this, now);
   end_outage(true, now);
+  if (site_.closing) wake();
 }
 
 void Peer::end_outage(bool restored, Time now) {
-  if (std::exchange(in_outage_, false)) site_.outage.end(restored, restored ? replayed_ : 0, now);
+  if (!std::exchange(in_outage_, false)) return;
+  site_.commons.outage.end(restored, restored && up_ ? replayed_ : 0, now);
 }
 
 void Peer::end(Time now) {

@@ -97,6 +97,12 @@ Fd Socket::connect(const protocol::Ip& host, uint16_t port) {
   return fd;
 }
 
+// Best effort: otherwise the port is merely in TIME_WAIT for a minute.
+void Socket::reset_on_close() const {
+  const linger none{1, 0};
+  setsockopt(fd(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
 uint16_t Socket::port() const {
   SocketAddress address;
   socklen_t length = sizeof address;

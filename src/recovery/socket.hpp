@@ -34,6 +34,8 @@ class Socket {
   int take_error() const;
 
   bool send(const protocol::Greeting& greeting) const;
+  // For a call that has had its reply, so that neither host keeps the connection's ports.
+  void reset_on_close() const;
   bool all_acknowledged() const;
   // Empty if the connection ended first.
   std::optional<std::variant<protocol::Greeting, protocol::Unreadable>> receive();

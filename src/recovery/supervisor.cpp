@@ -55,7 +55,7 @@ void Supervisor::take_news(Time now) {
 
 std::optional<Lookout::Topic> Supervisor::awaited() const {
   if (recovery_.state() == DeviceRecovery::State::kAway) return Lookout::Topic::kDevices;
-  if (recovery_.state() == DeviceRecovery::State::kRunning && commons_.ongoing()) {
+  if (recovery_.state() == DeviceRecovery::State::kRunning && commons_.outage.ongoing()) {
     return Lookout::Topic::kPorts;
   }
   return std::nullopt;
@@ -82,7 +82,8 @@ Time Supervisor::serve_pins(Time now) {
 Time Supervisor::sweep(Time now) {
   transport::Pins& pins = device_.pins();
   if (!pins.needs_sweeping()) return kNever;
-  if (device_.epoch() && commons_.ongoing() && now - reopened_at_ < recovery_.timeout() / 4) {
+  if (device_.epoch() && commons_.outage.ongoing() &&
+      now - reopened_at_ < recovery_.timeout() / 4) {
     sweep_at_ = now + kRest;
   }
   if (now < sweep_at_ && !hurried_) return sweep_at_;

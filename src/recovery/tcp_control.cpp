@@ -37,6 +37,7 @@ class TcpCall final : public Call {
       if (*unreadable == Unreadable::kIncomplete) return State::kUnanswered;
       return *unreadable == Unreadable::kGarbage ? State::kRefused : State::kIncompatible;
     }
+    socket_.reset_on_close();
     reply = std::get<Greeting>(*result);
     if (reply.type == Greeting::Type::kIncompatible) return State::kIncompatible;
     return reply.from.token == greeting_.to_token ? State::kAnswered : State::kRefused;

@@ -36,7 +36,7 @@ std::optional<Greeting> read(const Octets& bytes, Input& input) {
   require(preamble.magic == Greeting::kMagic && preamble.length >= sizeof greeting &&
               preamble.length <= std::min(bytes.size(), Greeting::kMaxLength) &&
               (preamble.required & ~Greeting::kFeatures) == 0 &&
-              greeting.type <= Greeting::Type::kIncompatible,
+              greeting.type <= Greeting::Type::kShutOut,
           "a greeting is whole, within the limit, and understood");
   require(std::ranges::equal(greeting.bytes(), Bytes(bytes).first(sizeof greeting)),
           "a greeting is what was sent");
@@ -53,7 +53,7 @@ std::optional<Greeting> compose(const Greeting& last, uint64_t token, Input& inp
   }
   Greeting greeting{
       .type =
-          input.one_in(4) ? static_cast<Greeting::Type>(input.below(7)) : Greeting::Type::kOffer,
+          input.one_in(4) ? static_cast<Greeting::Type>(input.below(11)) : Greeting::Type::kOffer,
       .reason = static_cast<Greeting::Reason>(input.one_in(2) + input.one_in(8)),
       .to_token = last.from.token,
       .from = kFarInterface,

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The ways in which scripts/mutants breaks the product.
-#   mutant NAME CATCHER [short]   CATCHER is simulator, stream, row:ROW, or FOLDER:TEST for a unit test.
+#   mutant NAME CATCHER [short]   CATCHER is simulator, peers, full-host, stream, row:ROW, or
+#                                 FOLDER:TEST for a unit test.
 #   change FILE OLD NEW           OLD must occur once in src/FILE. In NEW, @ stands for OLD.
 
 # Exactly once.
@@ -143,7 +144,7 @@ change transport/link.cpp 'random_number() & 0xffffff' '0'
 
 # Fresh PSNs keep the old peer's packets out too, so only a direct test can tell.
 mutant reuse-a-reserved-qp-number 'recovery:Links.*'
-change recovery/links.cpp 'reserved->second != owner' 'false'
+change recovery/links.cpp 'reserved->second.owner != owner' 'false'
 
 mutant accept-an-old-offer simulator short
 change protocol/handshake.cpp 'if (offer.link < link_)' 'if (false)'
@@ -173,3 +174,53 @@ change recovery/peer.cpp 'call_->state == Call::State::kUnanswered' 'false'
 
 mutant count-its-own-stopped-time simulator
 change recovery/poller.cpp 'return reading - stopped_;' 'return reading;'
+
+# At the QP limit.
+
+mutant never-park simulator
+change recovery/peer_turns.cpp 'if (!has_had_turn(now, contended))' ''
+
+mutant stay-parked-with-work simulator short
+change recovery/peer.cpp 'if (outstanding_) unpark();' ''
+
+mutant stay-parked-despite-an-offer simulator
+change recovery/peer_calls.cpp 'far_unfinished_ = greeting.reason' 'return; @'
+
+mutant park-without-a-word simulator
+change recovery/peer.cpp 'now < keep_qp_until_' 'false'
+
+mutant send-new-words-to-old-peers simulator
+change recovery/peer_calls.cpp 'if (!far_parks_) return {};' ''
+
+mutant never-withdraw-an-offer simulator
+change recovery/peer_turns.cpp 'now - offered_at_ >= offer_patience_' 'false'
+
+mutant withdraw-without-renumbering simulator
+change protocol/handshake.cpp '++link_;' 'if (phase_ != Phase::kOffer) @'
+
+mutant connect-to-a-withdrawn-offer simulator
+change recovery/peer_calls.cpp 'handshake_.catch_up(greeting.offer.link);' 'if (attached_) @'
+
+mutant ignore-a-shut-out-process simulator
+change recovery/turns.cpp 'if (hear_plea(now)) return now;' ''
+
+mutant keep-numbers-for-a-lost-host simulator
+change recovery/links.cpp 'now < reserved->second.since + kRetriesOver' 'true'
+
+mutant reuse-an-earlier-proof simulator
+change recovery/peer.cpp 'site_.links.proven(*destroyed_)' 'site_.links.proven(1)'
+
+mutant never-come-to-rest simulator
+change recovery/peer.cpp 'told_ == word() && far_holds_ == 0' 'false'
+
+# Many peers.
+
+mutant step-every-peer peers
+change recovery/connector.cpp 'site_.agenda.run(now,' \
+  'for (const auto& [token, peer] : peers_) if (!peer->settled()) peer->wake_at(peer->step(now)); @'
+
+mutant remake-idle-links full-host
+change recovery/peer.cpp 'site_.living > kFewPeers' 'false'
+
+mutant call-everyone-at-once full-host
+change recovery/peer_calls.cpp '!slot_.take(' 'false && @'

@@ -161,11 +161,11 @@ TEST(Greeting, ArrivesInPieces) {
 TEST(Greeting, ALaterReleaseIsUnderstoodUnlessItRequiresMore) {
   Greeting later{.type = Greeting::Type::kWait, .to_token = 7};
   later.preamble.length += 16;
-  later.preamble.features |= 2;
+  later.preamble.features |= 1U << 31;
   Body bytes(later.preamble.length);
   std::memcpy(bytes.data(), &later, sizeof later);
   EXPECT_EQ(std::get<Greeting>(read_greeting(bytes)).to_token, 7U);
-  later.preamble.required |= 2;
+  later.preamble.required |= 1U << 31;
   std::memcpy(bytes.data(), &later, sizeof later);
   EXPECT_EQ(std::get<Unreadable>(read_greeting(bytes)), Unreadable::kIncompatible);
 }

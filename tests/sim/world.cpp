@@ -71,6 +71,7 @@ Options draw_options() {
   options.control_over_nic = random.one_in(2);
   options.call_loss_odds = odds(5);
   options.call_delay_odds = odds(3);
+  options.few_qps = random.pick({0, 0, 0, 0, 2, 2, 4});
   options.no_qp_error = random.pick({ENOSPC, EPERM, ENOMEM, EINVAL, EAGAIN});
   options.hosts = options.few_qps != 0 ? random.pick({3, 4, 4, 5}) : random.pick({2, 2, 2, 3, 4});
   options.crowded = random.one_in(150);
@@ -93,6 +94,7 @@ class World final : public Run {
   void direct() override;
   void give_work(uint32_t most);
   void meet_everyone();
+  void expect_stillness();
   void ration_qps();
   bool can_get_qp(Device& device, const Process& process);
 
@@ -124,6 +126,15 @@ void World::meet_everyone() {
     });
   }
   if (dice().one_in(2)) settle();
+}
+
+void World::expect_stillness() {
+  for (Node& node : job_.nodes) node.process.usage.turns = 0;
+  scheduler_.sleep(2s);
+  for (const Node& node : job_.nodes) {
+    SIM_REQUIRE(node.process.usage.turns == 0, "%s wakes up with nothing to do",
+                node.process.name.c_str());
+  }
 }
 
 // Where parking promises nothing, the device soon gets one more QP.
@@ -187,6 +198,7 @@ void World::direct() {
 
   if (job_.outage.host || dice().one_in(8)) {
     scheduler_.sleep(6s);
+    if (!job_.outage.host) expect_stillness();
     give_work(job_.outage.host ? 16 : 4);
     settle();
   }

@@ -45,21 +45,6 @@ bool put_ending_in(uint64_t address, Bytes data) {
 
 }  // namespace
 
-std::optional<Store> Store::parse(Kind kind, Bytes body) {
-  const auto target = protocol::parse<Target>(body);
-  if (!target) return std::nullopt;
-  const Bytes data = body.subspan(sizeof(Target));
-  if (kind == Kind::kPut) return Store{*target, std::nullopt, data};
-
-  const int bits = static_cast<int>(kind) - static_cast<int>(Kind::kAtomic);
-  if (bits < 0 || bits >> 2 > static_cast<int>(Atomic::Op::kCompareSwap)) return std::nullopt;
-  const Atomic atomic{static_cast<Atomic::Op>(bits >> 2), (bits & 2) != 0, (bits & 1) != 0};
-  if (data.size() != atomic.operand_bytes() || target->address % atomic.width() != 0) {
-    return std::nullopt;
-  }
-  return Store{*target, atomic, data};
-}
-
 uint64_t Store::execute() const {
   const uint64_t at = target.address;
   if (atomic) {

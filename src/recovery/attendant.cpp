@@ -7,15 +7,15 @@ namespace rebound::recovery {
 Time Attendant::step(Time now, transport::Epoch* epoch) {
   const bool event = std::exchange(event_, false);
   if (event) {
-    // A polling program is not made to pay for events: the CQs then stay unarmed.
-    const bool wait = !program_is_polling();
+    const bool wait = program_is_away();
     const std::lock_guard lock(interface_.lock());
     interface_.serve(wait);
   }
   if (now >= next_tick_) tick(now, epoch);
   if (event || interface_.traffic() != traffic_) {
+    if (quiet_ticks_ == kQuietTicks && now - ticked_ > kSlowTick) needless_ticks_ = 0;
     quiet_ticks_ = 0;
-    if (steady_ticks_ == 0) next_tick_ = std::min(next_tick_, now + kTick);
+    next_tick_ = std::min(next_tick_, now + interval());
   }
   const uint64_t bytes_sent = interface_.bytes_sent();
   counters().bytes_sent += bytes_sent - std::exchange(bytes_sent_, bytes_sent);
@@ -24,20 +24,26 @@ Time Attendant::step(Time now, transport::Epoch* epoch) {
 
 void Attendant::tick(Time now, transport::Epoch* epoch) {
   const bool polling = program_is_polling();
+  const bool away = program_is_away();
   polls_ = interface_.polls();
+  sent_at_tick_ = interface_.bytes_sent();
   const uint64_t traffic = interface_.traffic();
   quiet_ticks_ =
       std::exchange(traffic_, traffic) != traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   const bool quiet = quiet_ticks_ == kQuietTicks;
-  // Each tick takes the program's core for a moment, so one that polls steadily gets fewer.
-  steady_ticks_ = polling && quiet_ticks_ == 0 ? std::min(steady_ticks_ + 1, 3 * kSteadyTicks) : 0;
-  next_tick_ = now + kTick * (1 << steady_ticks_ / kSteadyTicks);
+  ticked_ = now;
+  needless_ticks_ = std::min(needless_ticks_ + 1, 3 * kTicksToDouble);
+  next_tick_ = now + interval();
   if (polling && !quiet) return interface_.request_tick(now);
 
   std::unique_lock lock(interface_.lock());
   if (quiet) interface_.doze();
+  if (interface_.serve(false)) {
+    needless_ticks_ = 0;
+    next_tick_ = now + kTick;
+  }
   interface_.tick(now);
-  interface_.serve(true);
+  interface_.serve(away || quiet);
   const bool stuck = interface_.needs_timer();
   lock.unlock();
   if (!quiet) return;

@@ -41,8 +41,6 @@ class Channel : public protocol::Hook<Due>,
 
   // For the program. A false or null result means that there is no room, or the sender has failed.
 
-  void attach(Sender& sender);
-  void detach(Sender& sender);
   // For an operation of any kind.
   bool has_room(Sender& sender);
 
@@ -72,13 +70,17 @@ class Channel : public protocol::Hook<Due>,
 
   // For the interface.
 
+  void attach(Sender& sender);
+  bool is_unused() const { return !wanted_ && !ended_; }
   // True if the buffer went to the inbox.
-  inline bool receive(Buffer& buffer, size_t length);
+  bool receive(Buffer& buffer, size_t length);
   inline void on_delivered();
   void on_sent(uint64_t ticket);
   void on_send_error(const Link& link, ibv_wc_status status, uint64_t ticket);
   void on_pins_served();
   void settle();
+  // After a poll by the program. False if the open frame still waits for more.
+  bool settle_after_poll();
   // False once it no longer needs the timer.
   bool tick(Time now, Duration timeout);
 
@@ -121,7 +123,10 @@ class Channel : public protocol::Hook<Due>,
   uint64_t retired() const { return log_.retired(); }
 
  private:
-  static constexpr size_t kPackLimit = 2048;      // Longer bodies are worth a frame of their own.
+  // A longer message is worth a frame of its own, which the program can keep.
+  static constexpr size_t pack_limit(protocol::Cargo cargo) {
+    return cargo == protocol::Cargo::kMessages ? 2048 : protocol::kMaxBody / 2 - 4;
+  }
   static constexpr size_t kFetchLimit = 256;      // Bounds the replies in the peer's log.
   static constexpr size_t kTailsLimit = 4 << 20;  // Bytes of puts whose tails wait for one frame.
   static constexpr int kStrikes = 3;
@@ -157,21 +162,22 @@ class Channel : public protocol::Hook<Due>,
   // channel_post.cpp
   // Only when `settling` may it fail a sender: never within that sender's own call.
   void pump(bool settling = false);
+  void post_due();
   // The log's next entry, unless it has to wait.
   protocol::Entry* next_to_post(size_t requests);
-  [[gnu::cold]] bool make_ready(Buffer& frame);
+  [[gnu::cold, gnu::noinline]] bool make_ready(Buffer& frame);
   bool post_transfer(Transfer& transfer, bool settling);
-  [[gnu::cold]] void on_post_refused();
-  bool fits_own_region(const Transfer& transfer) const;
+  [[gnu::cold, gnu::noinline]] void on_post_refused();
+  [[gnu::noinline]] bool fits_own_region(const Transfer& transfer) const;
   Pinning need(Pin& pin) { return pin.ready() ? Pinning::kDone : await(pin); }
   Pinning need(Region& region, const Regions::Access& regions);
-  [[gnu::cold]] Pinning await(Pin& pin);
-  [[gnu::cold]] bool await_memory(Transfer& transfer, Region* region);
+  [[gnu::cold, gnu::noinline]] Pinning await(Pin& pin);
+  [[gnu::cold, gnu::noinline]] bool await_memory(Transfer& transfer, Region* region);
   std::optional<uint32_t> resolve_key(const protocol::Key& key);
   bool owes_control() const {
     return inbound_.ack_due() || log_.must_ask() || key_needed_ != key_asked_ || key_owed_ != 0;
   }
-  void post_controls();
+  [[gnu::noinline]] void post_controls();
   Silence::Heads heads(bool starved) const;
   bool owes_receipt() const { return confirmed_ && log_.acked() != receipted_; }
   void post_control(protocol::Kind kind, const void* body, size_t length);

@@ -16,7 +16,7 @@ Entry* Channel::next_to_post(size_t requests) {
   return entry && !(bursting_ && entry == open_) && link_->can_post(requests) ? entry : nullptr;
 }
 
-void Channel::pump(bool settling) {
+[[gnu::flatten]] void Channel::pump(bool settling) {
   if (!confirmed_) [[unlikely]] {
     if (!std::exchange(wanted_, true)) interface_.notice(*this);
     return;
@@ -136,29 +136,30 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
   const bool writes = transfer.type == Entry::Type::kWrite;
   // Some devices scatter a READ less widely, so it may take several work requests.
   const size_t each = writes ? count : interface_.device_.info().max_read_segments;
-  const size_t requests = (count + each - 1) / each;
-  if (!link_->can_post(requests)) return false;
+  const size_t requests = count <= each ? 1 : (count + each - 1) / each;
+  if (requests > 1 && !link_->can_post(requests)) return false;
 
   log_.advance(transfer);
   transfer.first_ticket = link_->last_ticket() + 1;
   transfer.ticket = link_->last_ticket() + requests;
   held_.push_back(transfer);
+  // One doorbell serves them all, and a WRITE's tail too.
+  Entry* tail = writes ? next_to_post(2) : nullptr;
+  std::array<ibv_send_wr, kMaxSegments> chain;
   uint64_t address = transfer.range.begin;
-  for (size_t first = 0; first < count && confirmed_; first += each) {
-    const std::span part = std::span(segments).subspan(first, std::min(each, count - first));
-    Entry* tail = writes ? next_to_post(2) : nullptr;
-    ibv_send_wr request;
-    link_->prepare(request, writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, part,
-                   first + each >= count ? unsigned{IBV_SEND_SIGNALED} : 0);
-    request.wr.rdma = {address, *rkey};
-    // A WRITE and its tail take one doorbell.
-    if (tail && tail != open_ && tail->type == Entry::Type::kFrame &&
-        is_ready(static_cast<Buffer&>(*tail))) {
-      post_frame(static_cast<Buffer&>(*tail), &request);
-    } else {
-      post(request);
-    }
+  for (size_t i = 0; i < requests; ++i) {
+    const std::span part = std::span(segments).subspan(i * each, std::min(each, count - i * each));
+    link_->prepare(chain[i], writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, part,
+                   i + 1 == requests ? unsigned{IBV_SEND_SIGNALED} : 0);
+    chain[i].wr.rdma = {address, *rkey};
+    if (i != 0) chain[i - 1].next = &chain[i];
     for (const ibv_sge& segment : part) address += segment.length;
+  }
+  if (tail && tail != open_ && tail->type == Entry::Type::kFrame &&
+      is_ready(static_cast<Buffer&>(*tail))) {
+    post_frame(static_cast<Buffer&>(*tail), chain.data());
+  } else {
+    post(chain[0]);
   }
   return true;
 }
@@ -211,6 +212,16 @@ void Channel::on_sent(uint64_t ticket) {
 
 void Channel::settle() {
   if (bursting_) close_frame(false);
+  post_due();
+}
+
+bool Channel::settle_after_poll() {
+  const bool spared = bursting_ && Pacer<>::spares(run_, open_->operations, interface_.polls());
+  spared ? post_due() : settle();
+  return !spared;
+}
+
+void Channel::post_due() {
   pump(true);
   ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
   if (Pin* lacking = own && own->wants_refill() ? interface_.refill(*own) : nullptr) {

@@ -95,6 +95,7 @@ bool Channel::take(Buffer& frame, uint16_t number) {
     if (arrival == protocol::Inbound::Arrival::kGap) break_link("a frame went missing");
     return false;
   }
+  run_.end();
   if (cargo == Cargo::kStores) {
     execute(frame);
   } else if (cargo == Cargo::kReplies) {
@@ -156,7 +157,7 @@ void Channel::take_replies(const Buffer& frame) {
 }
 
 // All of the frame is checked before any of it is stored, since only whole frames are counted.
-void Channel::execute(const Buffer& frame) {
+[[gnu::flatten]] void Channel::execute(const Buffer& frame) {
   if (log_.size() > 2 * protocol::Log::kLimit) {
     return abandon(Fault::kBroken, "the peer has too many fetches outstanding");
   }
@@ -184,6 +185,7 @@ void Channel::execute(const Buffer& frame) {
   }
 
   inbound_.accept(Cargo::kStores);
+  ++interface_.executed_;
   protocol::Reply result{static_cast<uint32_t>(inbound_.received()), 0, 0};
   try {
     protocol::for_each_record(frame.kind, frame.bytes(), [&](Kind kind, Bytes body) {

@@ -33,15 +33,9 @@ void cut_tail(Transfer& transfer, std::byte* tail, size_t length) {
 }  // namespace
 
 void Channel::attach(Sender& sender) {
+  sender.channel = shared_from_this();
   sender.id = ++interface_.last_sender_;
   senders_.push_back(sender);
-}
-
-void Channel::detach(Sender& sender) {
-  protocol::List<Sender, Attached>::remove(sender);
-  protocol::List<Sender, Failing>::remove(sender);
-  // With one reference in the table and one in the caller, recovery has never seen it.
-  if (!wanted_ && !ended_ && weak_from_this().use_count() == 2) interface_.forget(*this);
 }
 
 bool Channel::has_room(Sender& sender) {

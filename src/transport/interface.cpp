@@ -6,9 +6,29 @@ namespace rebound::transport {
 
 std::shared_ptr<Channel> Interface::channel_to(const protocol::InterfaceAddress& far) {
   static std::atomic<uint64_t> last_generation = 0;
-  std::shared_ptr<Channel>& channel = channels_[far.token];
-  if (!channel) channel = std::make_shared<Channel>(*this, far, ++last_generation);
+  if (const auto found = channels_.find(far.token); found != channels_.end()) return found->second;
+  auto channel = std::make_shared<Channel>(*this, far, ++last_generation);
+  channels_.emplace(far.token, channel);
+  if (const auto waiting = unspoken_.extract(far.token)) {
+    while (Sender* sender = waiting.mapped().pop_front()) channel->attach(*sender);
+  }
   return channel;
+}
+
+void Interface::add_sender(Sender& sender, uint64_t far_token) {
+  const auto found = channels_.find(far_token);
+  found != channels_.end() ? found->second->attach(sender) : unspoken_[far_token].push_back(sender);
+}
+
+void Interface::remove_sender(Sender& sender, uint64_t far_token) {
+  protocol::List<Sender, Attached>::remove(sender);
+  protocol::List<Sender, Failing>::remove(sender);
+  const std::shared_ptr<Channel> channel = std::move(sender.channel);
+  if (!channel) {
+    if (unspoken_.at(far_token).empty()) unspoken_.erase(far_token);
+  } else if (channel.use_count() == 2 && channel->is_unused()) {
+    forget(*channel);  // But for the table, nobody holds it: recovery has never seen it.
+  }
 }
 
 int Interface::discard(int count) {
@@ -67,6 +87,18 @@ Pin* Interface::refill(ReceiveQueue& queue) {
   }
 }
 
+void Interface::settle() {
+  while (Channel* channel = due_.pop_front()) channel->settle();
+}
+
+void Interface::settle_or_spare() {
+  protocol::List<Channel, Due> spared;
+  while (Channel* channel = due_.pop_front()) {
+    if (!channel->settle_after_poll()) spared.push_back_once(*channel);
+  }
+  due_.splice(spared);
+}
+
 void Interface::replenish() {
   consumed_ = 0;
   if (!wants_refill()) return;
@@ -91,12 +123,20 @@ void Interface::tick(Time now) {
   replenish();
 }
 
-// Arming and then polling leaves no gap in which a completion could go unseen.
-void Interface::serve(bool wait) {
-  if (wait && queues_) queues_->arm();
-  poll_all();
+// Answers go out before the CQs are armed. Polling again then leaves no gap for a completion.
+bool Interface::serve(bool wait) {
   settle();
+  const uint64_t executed = executed_;
+  poll_all();
+  const bool awaited = !due_.empty() || executed_ != executed;
+  settle();
+  if (wait && queues_) {
+    queues_->arm();
+    poll_all();
+    settle();
+  }
   replenish();
+  return awaited;
 }
 
 bool Interface::arm() {

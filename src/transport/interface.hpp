@@ -39,7 +39,11 @@ class Interface {
 
   // For the program.
 
-  // Polls the hardware. If it returns true, take what there is, and then settle().
+  // A sender joins the channel to that interface as soon as there is one, to share its fate.
+  void add_sender(Sender& sender, uint64_t far_token);
+  void remove_sender(Sender& sender, uint64_t far_token);
+
+  // Polls the hardware. If it returns true, take what there is, and then settle_after_poll().
   // Chores wait for a poll that finds nothing: by then the program has sent its answer.
   bool progress() {
     polls_.add(1);
@@ -65,8 +69,10 @@ class Interface {
   bool has_outcomes() const { return !finished_.empty() || !failing_.empty(); }
   Sender* take_failing() { return failing_.pop_front(); }
   // Posts what has been put off: bursts and acks.
-  void settle() {
-    while (!due_.empty()) due_.take_front().settle();
+  void settle();
+  // The same after progress(), but for bursts that go on.
+  void settle_after_poll() {
+    if (!due_.empty()) settle_or_spare();
   }
 
   // Makes event_fd() readable at the next news. False if there is some already.
@@ -90,7 +96,8 @@ class Interface {
   void request_tick(Time now) { tick_at_ = now; }
 
   // Does the program's share while it is away. With `wait`, completions then raise CQ events.
-  void serve(bool wait);
+  // True if it found work that a peer was waiting for.
+  bool serve(bool wait);
   void tick(Time now);
   // The next traffic raises the alarm.
   void doze() { dozing_ = true; }
@@ -130,6 +137,7 @@ class Interface {
   }
   int poll_sends();
   void do_chores();
+  void settle_or_spare();
   void replenish();
   bool wants_refill() const {
     return queues_ && queues_->shared_receives() && queues_->shared_receives()->wants_refill();
@@ -175,8 +183,11 @@ class Interface {
   protocol::List<Channel, Noticed> noticed_;
   protocol::List<Channel, Unpinned> unpinned_;
 
-  std::unordered_map<uint64_t, std::shared_ptr<Channel>> channels_;  // By the far token.
+  // By the far token.
+  std::unordered_map<uint64_t, std::shared_ptr<Channel>> channels_;
+  std::unordered_map<uint64_t, protocol::List<Sender, Attached>> unspoken_;
   uint64_t last_sender_ = 0;
+  uint64_t executed_ = 0;  // Frames of stores.
   Signal event_;
 };
 

@@ -8,28 +8,41 @@
 
 namespace rebound::transport {
 
-// A channel's operations since the program last polled.
+// A channel's operations since the program last waited: since it polled twice in a row, or had a
+// frame from that peer.
 struct Run {
-  uint64_t polls = UINT64_MAX;
+  void end() { polls = UINT64_MAX - 1; }
+
+  uint64_t polls = UINT64_MAX - 1;  // The program's count, at the last operation.
   uint64_t length = 0;
+  // Of the open frame.
   Time packed_since;
+  uint32_t spares = 0;      // Polls that it may yet outlast.
+  uint32_t operations = 0;  // At the last poll.
 };
 
-// Tells a burst from lone messages. In a burst the program sends again, without polling, in little
-// more time than a post takes: posting is then the bottleneck, and sharing frames removes it.
+// Tells a burst from lone messages. In a burst the program sends again in little more time than a
+// post takes: posting is then the bottleneck, and sharing frames removes it.
 // It serves a whole interface, since a burst may be spread over many channels.
 template <class Source = Clock>
 class Pacer {
  public:
   // Before each small operation that finds no open frame. `polls` counts the program's polls.
   bool should_pack(Run& run, uint64_t polls) {
-    if (run.polls == polls) return ++run.length > penalty_ && is_hurried(run);
-    run.polls = polls;
+    const uint64_t between = polls - std::exchange(run.polls, polls);
+    if (between <= 1) return ++run.length > penalty_ && is_hurried(run, between != 0);
     run.length = 0;
     if (penalty_ != 0) [[unlikely]] {
       penalty_ -= std::exchange(penalised_at_, polls) != polls;
     }
     return false;
+  }
+
+  // At a poll: whether the open frame may wait on, as the program polls after each of its sends.
+  static bool spares(Run& run, uint32_t operations, uint64_t polls) {
+    const uint32_t added = operations - std::exchange(run.operations, operations);
+    if (added != 0) run.polls = polls - 1;
+    return added == 1 && run.spares != 0 && --run.spares != 0;
   }
 
   // After posting an operation alone.
@@ -54,15 +67,20 @@ class Pacer {
   static constexpr Duration kLongestGap = std::chrono::microseconds(20);
   static constexpr Duration kStranded = std::chrono::microseconds(200);
   static constexpr uint32_t kPenalty = 256;
+  static constexpr uint32_t kSpares = 8;
 
   // The second of a run is timed, and goes alone: two to each neighbour are no burst.
-  [[gnu::noinline]] bool is_hurried(Run& run) {
+  [[gnu::noinline]] bool is_hurried(Run& run, bool polled) {
     const Time now = Source::now();
-    if (run.length == 1 || now - ended_ > std::min<Duration>(4 * cost_, kLongestGap)) {
+    const bool timed = run.length > penalty_ + 1;
+    if (!timed || now - ended_ > std::min<Duration>(4 * cost_, kLongestGap)) {
+      if (timed) run.length = 0;
       began_ = now;
       return false;
     }
     run.packed_since = ended_ = now;
+    run.spares = polled ? kSpares : 0;
+    run.operations = 0;
     return true;
   }
 

@@ -29,7 +29,7 @@ Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal
     receive_cq_.reset(create_cq(size));
     return;
   }
-  receive_cq_.reset(create_cq(epoch.limits().completions));
+  receive_cq_.reset(create_cq(std::min(2 * depth, epoch.limits().completions)));
   ibv_srq_init_attr attributes{self, {depth, 1, 0}};
   srq_.reset(checked(ibv_create_srq(&epoch.pd(), &attributes), "ibv_create_srq"));
   // hns keeps one slot of a full ring empty.

@@ -20,7 +20,7 @@ bool Channel::accepts(Sender& sender, protocol::Cargo cargo) {
 
 // A frame has one sender, so that a failed endpoint's frames can be emptied alone.
 bool Channel::joins_open_frame(uint64_t sender, protocol::Cargo cargo, size_t length) const {
-  return open_ && open_->sender == sender && open_->cargo == cargo && length <= kPackLimit &&
+  return open_ && open_->sender == sender && open_->cargo == cargo && length <= pack_limit(cargo) &&
          open_->length + protocol::packed_size(length) <= protocol::kMaxBody;
 }
 
@@ -34,7 +34,7 @@ std::byte* Channel::append(protocol::Kind kind, size_t length, const protocol::R
 // What cannot leave at once loses nothing by sharing a frame.
 bool Channel::share_frame(Sender& sender, protocol::Cargo cargo, size_t length) {
   close_frame(true);
-  if (length > kPackLimit) return false;
+  if (length > pack_limit(cargo)) return false;
   if (confirmed_ && log_.all_posted()) [[likely]] {
     if (!interface_.pacer_.should_pack(run_, interface_.polls())) return false;
     bursting_ = true;

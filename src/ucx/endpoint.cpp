@@ -7,7 +7,7 @@
 #include "recovery/counters.hpp"
 #include "recovery/log.hpp"
 #include "ucx/boundary.hpp"
-#include "ucx/iface.hpp"
+#include "ucx/submit.hpp"
 
 namespace rebound::ucx {
 
@@ -34,22 +34,26 @@ ucs_status_t status_of(Fault fault) {
 
 }  // namespace
 
-Endpoint::Endpoint(Iface& owner, std::shared_ptr<transport::Channel> channel)
-    : uct_ep_t{&owner}, owner_(owner), channel_(std::move(channel)), fences_(owner.fences()) {
-  channel_->attach(*this);
+Endpoint::Endpoint(Iface& owner, const protocol::InterfaceAddress& far)
+    : uct_ep_t{&owner}, owner_(owner), fences_(owner.fences()), far_(far) {
+  owner.core().add_sender(*this, far.token);
+}
+
+void Endpoint::start_channel() {
+  owner_.core().channel_to(far_);
 }
 
 // UCP's fence jumps the pending queue, so it could stand between any two of those requests.
 void Endpoint::apply_fence() {
-  channel_->fence();
+  used_channel().fence();
   if (!dispatching_) fences_ = owner_.fences();
 }
 
 bool Endpoint::hurry() {
   // Frames that were refused are acked too, once they have been emptied.
   if (error_ == UCS_OK && failure.fault != Fault::kNone) return false;
-  const bool acked = error_ != UCS_OK || channel_->acked(last_frame);
-  if (!acked) channel_->hurry(last_frame);
+  const bool acked = error_ != UCS_OK || !channel || channel->acked(last_frame);
+  if (!acked) channel->hurry(last_frame);
   return acked && operations_.empty() && (pending_.empty() || dispatching_);
 }
 
@@ -58,7 +62,7 @@ ucs_status_t Endpoint::flush(bool cancel, uct_completion_t* completion) {
   has_turn_ = false;
   const std::lock_guard lock(owner_.core().lock());
   if (cancel && error_ == UCS_OK) {
-    channel_->cancel(*this);
+    used_channel().cancel(*this);
     protocol::List<Sender, transport::Failing>::remove(*this);
     error_ = UCS_ERR_CANCELED;
     owner_.await_news(*this);
@@ -81,7 +85,7 @@ ucs_status_t Endpoint::flush(bool cancel, uct_completion_t* completion) {
 // Never short of resources: whatever fills the log checks the peer as well.
 ucs_status_t Endpoint::check() {
   const std::lock_guard lock(owner_.core().lock());
-  channel_->check(*this);
+  used_channel().check(*this);
   return UCS_OK;
 }
 
@@ -90,7 +94,7 @@ ucs_status_t Endpoint::add_pending(uct_pending_req_t& request) {
   if (error_ != UCS_OK) return UCS_ERR_BUSY;
   if (pending_.empty()) {
     const std::lock_guard lock(owner_.core().lock());
-    if (channel_->has_room(*this)) return UCS_ERR_BUSY;
+    if (used_channel().has_room(*this)) return UCS_ERR_BUSY;
   }
   pending_.push_back(*new (request.priv) Pending);
   owner_.await_news(*this);
@@ -152,7 +156,7 @@ unsigned Endpoint::complete_flushes() {
   for (Operation* flush; (flush = operations_.front()) && flush->is_flush; ++count) {
     if (error_ == UCS_OK) {
       const std::lock_guard lock(owner_.core().lock());
-      if (failure.fault != Fault::kNone || !channel_->acked(flush->flushes_frame)) break;
+      if (failure.fault != Fault::kNone || !used_channel().acked(flush->flushes_frame)) break;
     }
     finish(*flush, error_);
   }
@@ -183,7 +187,7 @@ void Endpoint::close() {
   transport::Interface& core = owner_.core();
   std::unique_lock lock(core.lock());
   protocol::List<Endpoint>::remove(*this);
-  channel_->cancel(*this);
+  if (channel) channel->cancel(*this);
   if (error_ == UCS_OK) error_ = UCS_ERR_CANCELED;
   while (Operation* operation = operations_.front()) {
     while (!operation->is_flush && !core.is_finished(*operation)) {
@@ -196,8 +200,7 @@ void Endpoint::close() {
     operation->is_flush ? finish(*operation, error_) : complete(*operation);
     lock.lock();
   }
-  channel_->detach(*this);
-  channel_.reset();
+  core.remove_sender(*this, far_.token);
   lock.unlock();
   purge_pending(nullptr, nullptr);
   protocol::List<Endpoint, Waiting>::remove(*this);

@@ -32,10 +32,10 @@ class Endpoint : public uct_ep_t,
                  public protocol::Hook<Waiting> {
  public:
   // Under the lock.
-  Endpoint(Iface& owner, std::shared_ptr<transport::Channel> channel);
+  Endpoint(Iface& owner, const protocol::InterfaceAddress& far);
 
   Iface& owner() const { return owner_; }
-  const protocol::InterfaceAddress& far() const { return channel_->far(); }
+  const protocol::InterfaceAddress& far() const { return far_; }
 
   // Runs start(channel) under the lock, unless it would overtake a pending request. `start` says
   // whether the channel took the operation. These two are in submit.hpp.
@@ -73,13 +73,15 @@ class Endpoint : public uct_ep_t,
   };
 
   bool would_overtake() const { return !pending_.empty() && !has_turn_; }
+  // Under the lock.
+  inline transport::Channel& used_channel();
+  [[gnu::cold]] void start_channel();
   void apply_fence();
   void finish(Operation& operation, ucs_status_t status);
   unsigned complete_flushes();
   unsigned dispatch_pending();
 
   Iface& owner_;
-  std::shared_ptr<transport::Channel> channel_;
   uint64_t fences_;  // The interface's count, as far as the channel has been told.
   // What calls return once the program knows of the failure. Until then they find no resources.
   ucs_status_t error_ = UCS_OK;
@@ -87,6 +89,7 @@ class Endpoint : public uct_ep_t,
   bool has_turn_ = false;  // The request being dispatched has not sent yet.
   protocol::List<Pending> pending_;
   protocol::List<Operation> operations_;  // Oldest first.
+  const protocol::InterfaceAddress far_;
 };
 
 }  // namespace rebound::ucx

@@ -108,7 +108,7 @@ inline unsigned Iface::deliver() {
     break;
   }
   if (core_.has_outcomes() || !waiting_.empty()) count += deliver_outcomes(news);
-  core_.settle();
+  core_.settle_after_poll();
   delivering_ = false;
   if (!destroyed_.empty()) [[unlikely]] {
     bury_destroyed();
@@ -195,7 +195,7 @@ ucs_status_t Iface::flush() {
 
 Endpoint& Iface::create_endpoint(const protocol::InterfaceAddress& far) {
   const std::lock_guard lock(core_.lock());
-  auto* endpoint = new Endpoint(*this, core_.channel_to(far));
+  auto* endpoint = new Endpoint(*this, far);
   endpoints_.push_back(*endpoint);
   return *endpoint;
 }
@@ -210,7 +210,7 @@ Operation& Iface::new_operation() {
   Operation* operation = free_operations_.pop_front();
   if (!operation) return operations_.emplace_back();
   std::destroy_at(operation);
-  return *std::construct_at(operation);
+  return *new (operation) Operation;  // With parentheses, it would clear the segments too.
 }
 
 }  // namespace rebound::ucx

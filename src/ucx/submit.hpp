@@ -5,6 +5,13 @@
 
 namespace rebound::ucx {
 
+transport::Channel& Endpoint::used_channel() {
+  if (!channel) [[unlikely]] {
+    start_channel();
+  }
+  return *channel;
+}
+
 template <class Start>
 ucs_status_t Endpoint::submit(Start start) {
   if (!would_overtake()) [[likely]] {
@@ -12,7 +19,7 @@ ucs_status_t Endpoint::submit(Start start) {
     if (fences_ != owner_.fences()) [[unlikely]] {
       apply_fence();
     }
-    if (start(*channel_)) [[likely]] {
+    if (start(used_channel())) [[likely]] {
       has_turn_ = false;
       return UCS_OK;
     }
@@ -27,7 +34,7 @@ ucs_status_t Endpoint::submit(uct_completion_t* completion, Start start) {
   operation->endpoint = this;
   operation->completion = completion;
   const ucs_status_t status =
-      submit([&](transport::Channel& channel) { return start(channel, *operation); });
+      submit([&](transport::Channel& used) { return start(used, *operation); });
   if (status != UCS_OK) return status;
   operations_.push_back(*operation.release());
   return UCS_INPROGRESS;

@@ -17,7 +17,7 @@ class Wired : public Host {
   }
   ~Wired() {
     end();
-    channel->detach(sender);
+    interface.remove_sender(sender, kFarInterface.token);
     links_.stop();
     links_.destroy();
     links_.release();

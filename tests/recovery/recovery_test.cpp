@@ -152,7 +152,7 @@ class Pacing : public testing::Test {
     return false;
   }
   int sent_alone_in_a_burst() {
-    ++polls;
+    polls += 2;
     int count = 0;
     while (!send(20ns)) ++count;
     return count;
@@ -164,7 +164,7 @@ class Pacing : public testing::Test {
 };
 
 TEST_F(Pacing, PingPongAndSpacedMessagesGoAtOnce) {
-  for (int i = 0; i < 100; ++i, ++polls) ASSERT_FALSE(send(20ns));
+  for (int i = 0; i < 100; ++i, polls += 2) ASSERT_FALSE(send(20ns));
   for (int i = 0; i < 100; ++i) ASSERT_FALSE(send(5us));
 }
 
@@ -174,6 +174,29 @@ TEST_F(Pacing, ABurstOverManyChannelsIsPackedFromTheThirdMessageOnEach) {
       ASSERT_EQ(send(20ns, channel), round == 2);
     }
   }
+}
+
+TEST_F(Pacing, AFrameOutlastsAFewPollsOnlyIfTheProgramPollsAfterEachSend) {
+  const auto spared = [&](uint32_t operations) {
+    return transport::Pacer<TestClock>::spares(runs[0], operations, ++polls);
+  };
+  sent_alone_in_a_burst();
+  EXPECT_FALSE(spared(1));
+  ASSERT_TRUE(send(20ns));
+  uint32_t operations = 1;
+  while (spared(operations)) ++operations;
+  EXPECT_EQ(operations, 8U);
+  ASSERT_TRUE(send(20ns));
+  EXPECT_TRUE(spared(1));
+  EXPECT_FALSE(spared(1));  // The program waits.
+  EXPECT_FALSE(send(20ns));
+}
+
+TEST_F(Pacing, APauseBeginsANewBurst) {
+  sent_alone_in_a_burst();
+  EXPECT_FALSE(send(1ms));
+  EXPECT_FALSE(send(20ns));
+  EXPECT_TRUE(send(20ns));
 }
 
 TEST_F(Pacing, ABurstIsPackedUnlessTheProgramLeftOneWaiting) {

@@ -49,10 +49,9 @@ void Flow::open(Program& program) {
   initiator_ = &program;
   local_ = program.node.add_region(ledger.local(), Ledger::kSize - Ledger::kGuard);
   const Program::Guard lock(program);
-  channel_ = program.core().channel_to(target.address);
-  // The interface and this endpoint alone know a new channel.
-  after_outage_ = channel_.use_count() == 2 && job_.outage.host && now() > job_.outage.end + 5s;
-  channel_->attach(*this);
+  program.core().add_sender(*this, target.address.token);
+  after_outage_ = !channel && job_.outage.host && now() > job_.outage.end + 5s;
+  program.core().channel_to(target.address);
   if (after_outage_) mark<"sim: a new channel begins after a time-out">();
   SIM_TRACE("opens endpoint %u to %s", ledger.id(), target.node.process.name.c_str());
 }
@@ -96,8 +95,8 @@ void Flow::issue(uint32_t operations) {
 }
 
 bool Flow::has_room(Type type) {
-  if (type == Type::kMessage || type == Type::kFetch) return channel_->has_room(*this);
-  transport::Buffer* buffer = channel_->reserve(*this, Cargo::kStores);
+  if (type == Type::kMessage || type == Type::kFetch) return channel->has_room(*this);
+  transport::Buffer* buffer = channel->reserve(*this, Cargo::kStores);
   if (buffer) initiator_->core().buffers().give(*buffer);
   return buffer != nullptr;
 }
@@ -113,14 +112,14 @@ void Flow::send_backlog() {
     }
     if (dice().one_in(8)) {
       ledger.fence();
-      channel_->fence();
+      channel->fence();
     }
     SIM_REQUIRE(start(ledger.add(wanted)), "endpoint %u had room, but refuses an operation",
                 ledger.id());
     if (dice().one_in(job_.options.flush_odds)) {
       initiator_->await_news(*this);
       flushes_.push_back({ledger.add({Type::kFlush, 0}).index, last_frame});
-      if (!channel_->acked(last_frame)) channel_->hurry(last_frame);
+      if (!channel->acked(last_frame)) channel->hurry(last_frame);
       complete_flushes();
     }
   }
@@ -148,16 +147,16 @@ bool Flow::start(const Operation& operation) {
   const Target at{key_.region, address};
   switch (operation.type) {
     case Type::kZeroCopyPut:
-      return channel_->put(*this, new_transfer(operation), address);
+      return channel->put(*this, new_transfer(operation), address);
     case Type::kGet:
-      return channel_->get(*this, new_transfer(operation), address, 0);
+      return channel->get(*this, new_transfer(operation), address, 0);
     case Type::kBouncedGet:
-      return channel_->get(*this, new_transfer(operation), address, operation.length);
+      return channel->get(*this, new_transfer(operation), address, operation.length);
     case Type::kAtomic:
-      return channel_->atomic(*this, operation.atomic, at, operation.operands, nullptr);
+      return channel->atomic(*this, operation.atomic, at, operation.operands, nullptr);
     case Type::kFetch:
-      return channel_->atomic(*this, operation.atomic, at, operation.operands,
-                              &new_transfer(operation));
+      return channel->atomic(*this, operation.atomic, at, operation.operands,
+                             &new_transfer(operation));
     default:
       return start_frame(operation, at);
   }
@@ -173,12 +172,12 @@ bool Flow::start_frame(const Operation& operation, const Target& at) {
     std::memcpy(to, &at, prefix);
     ledger.fill(operation, to + prefix);
   };
-  if (dice().one_in(2)) return channel_->send(*this, kind, prefix + operation.length, range, fill);
-  transport::Buffer* buffer = channel_->reserve(*this, cargo_of(kind));
+  if (dice().one_in(2)) return channel->send(*this, kind, prefix + operation.length, range, fill);
+  transport::Buffer* buffer = channel->reserve(*this, cargo_of(kind));
   if (!buffer) return false;
   fill(buffer->body());
   buffer->length = static_cast<uint32_t>(prefix + operation.length);
-  channel_->submit(*this, *buffer, kind, range);
+  channel->submit(*this, *buffer, kind, range);
   return true;
 }
 
@@ -187,7 +186,7 @@ void Flow::check_peer() {
   SIM_TRACE("checks endpoint %u", ledger.id());
   used_at_ = now();
   checked_ = true;
-  channel_->check(*this);
+  channel->check(*this);
 }
 
 const Flow::Transfer* Flow::oldest_transfer() const {
@@ -216,8 +215,7 @@ void Flow::complete_flushes() {
   while (!flushes_.empty() && failure.fault == Fault::kNone) {
     const Flush flush = flushes_.front();
     const Transfer* transfer = oldest_transfer();
-    if (!channel_->acked(flush.frame) || (transfer && transfer->operation < flush.operation))
-      return;
+    if (!channel->acked(flush.frame) || (transfer && transfer->operation < flush.operation)) return;
     ledger.complete(flush.operation, true, nullptr);
     flushes_.erase(flushes_.begin());
   }
@@ -230,7 +228,7 @@ void Flow::on_news() {
 }
 
 bool Flow::busy_between(const Process& one, const Process& other) const {
-  if (!channel_ || !in_flight()) return false;
+  if (!channel || !in_flight()) return false;
   const std::pair ends(&initiator_->node.process, &target.node.process);
   return (ends.first == &one && ends.second == &other) ||
          (ends.first == &other && ends.second == &one);
@@ -282,7 +280,7 @@ void Flow::close() {
   if (failure.fault == Fault::kNone) {
     ledger.promise(oldest_transfer() ? oldest_transfer()->operation : ledger.size());
   }
-  channel_->cancel(*this);
+  channel->cancel(*this);
   while (transfers_done_ < transfers_.size()) {
     Transfer& transfer = transfers_[transfers_done_];
     while (!initiator_->core().is_finished(transfer)) {
@@ -294,8 +292,7 @@ void Flow::close() {
     transport::TransferList::remove(transfer);
     complete(transfer);
   }
-  channel_->detach(*this);
-  channel_.reset();
+  initiator_->core().remove_sender(*this, target.address.token);
   lock.reset();
   initiator_->node.device().regions().remove(*local_.region);
   local_.pin.reset();
@@ -310,7 +307,7 @@ void Flow::release(const Process& process) {
   if (&target.node.process == &process) remote_.pin.reset();
   if (!initiator_ || &initiator_->node.process != &process) return;
   local_.pin.reset();
-  channel_.reset();
+  channel.reset();
 }
 
 // Whether what the endpoint has promised may be lost.
@@ -321,19 +318,19 @@ bool Flow::excused() const {
 
 const char* Flow::awaits() {
   if (!initiator_) return nullptr;
-  const bool in_use = !closed_ && channel_ && !initiator_->left();
+  const bool in_use = !closed_ && channel && !initiator_->left();
   const bool awake = in_use && initiator_->awake();
   if (awake && (oldest_transfer() || (!flushes_.empty() && !failed_))) return "a completion";
   if (awake && failure.fault != Fault::kNone && !failed_) return "its error";
   if (in_use && failure.fault == Fault::kNone) {
     ledger.promise(ledger.size());
-    if (!channel_->acked(last_frame)) return "an ack";
+    if (!channel->acked(last_frame)) return "an ack";
     if (awake && backlog_ != 0 && (target.awake() || target.left())) return "room";
     for (size_t i = transfers_done_; i < transfers_.size(); ++i) {
       const Transfer& transfer = transfers_[i];
       if (!transfer.done && !initiator_->core().is_finished(transfer)) return "a transfer";
       if (!transfer.done && transfer.type == rebound::protocol::Entry::Type::kFrame &&
-          !channel_->idle()) {
+          !channel->idle()) {
         return "a fetched value";
       }
     }

@@ -49,7 +49,7 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
   // Its process is about to exit, with the endpoint open.
   void leave_open();
   // Whether its channel has operations under way.
-  bool in_flight() const { return !channel_->idle(); }
+  bool in_flight() const { return !channel->idle(); }
   bool busy_between(const Process& one, const Process& other) const;
   // Drops what must not outlast the node's device.
   void release(const Process& process);
@@ -88,7 +88,6 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
 
   Job& job_;
   Program* initiator_ = nullptr;
-  std::shared_ptr<transport::Channel> channel_;
   Registration remote_;
   Registration local_;
   rebound::protocol::Key key_{};

@@ -283,7 +283,7 @@ bool Program::progress() {
     regions_[looks_++ % regions_.size()]->ledger.look();
   }
   if (news) waiting_.for_each([](Flow& flow) { flow.on_news(); });
-  core_->settle();
+  core_->settle_after_poll();
   return true;
 }
 

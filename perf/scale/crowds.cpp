@@ -147,8 +147,11 @@ void idle_peers() {
          .unit = "KiB",
          .value = costs.idle_peer / kKib,
          .at_most = 16});
-  print({"memory for an idle peer, with its QP", "KiB", (costs.idle_peer + costs.qp) / kKib,
-         measure_stock(most_peers()).peer_bytes / kKib});
+  // Soft RoCE keeps a QP's rings in the kernel, where they cannot be weighed.
+  if (hns_emu::present()) {
+    print({"memory for an idle peer, with its QP", "KiB", (costs.idle_peer + costs.qp) / kKib,
+           measure_stock(most_peers()).peer_bytes / kKib});
+  }
   print({"memory for an endpoint and a key that are never used", "KiB",
          costs.unused_endpoint / kKib});
 }

@@ -70,27 +70,37 @@ void ping(Party& party) {
   party.spin_until([&] { return party.received + 1 >= party.sent[0]; });
 }
 
+struct Scatter {
+  const char* title;
+  size_t size;
+  bool polls;
+};
+constexpr std::array kScatters{Scatter{"8 B", 8, false}, Scatter{"64 B", 64, false},
+                               Scatter{"8 B, polling after each 16", 8, true}};
+
 // In millions of messages a second, counted once they have all been delivered.
-double scattered_rate(bool stock, size_t size, bool polls) {
-  constexpr int kLaps = 16;  // between two looks at the clock
-  const auto near = [=](Party& party) {
-    const auto rate_over = [&](Clock::duration time) {
-      const uint64_t before = party.meeting.received;
-      const auto start = Clock::now();
-      const uint64_t sent = kLaps * kMostPeers * repeat_for(time, [&] {
-                              for (int lap = 0; lap < kLaps; ++lap) {
-                                for (size_t peer = 0; peer < kMostPeers; ++peer)
-                                  party.send(peer, size);
-                                if (polls) party.progress();
-                              }
-                            });
-      party.spin_until([&] { return party.meeting.received == before + sent; });
-      return static_cast<double>(sent) / seconds(Clock::now() - start) / 1e6;
-    };
-    rate_over(kWarmUp);
-    return rate_over(kLength);
-  };
-  return between_two(stock, kMostPeers, near, consume);
+double scattered_rate(Party& party, const Scatter& how, Clock::duration time) {
+  constexpr int kLaps = 16;  // Between two looks at the clock.
+  const uint64_t before = party.meeting.received;
+  const auto start = Clock::now();
+  const uint64_t turns = repeat_for(time, [&] {
+    for (int lap = 0; lap < kLaps; ++lap) {
+      for (size_t peer = 0; peer < kMostPeers; ++peer) party.send(peer, how.size);
+      if (how.polls) party.progress();
+    }
+  });
+  const uint64_t sent = turns * kLaps * kMostPeers;
+  party.spin_until([&] { return party.meeting.received == before + sent; });
+  return static_cast<double>(sent) / seconds(Clock::now() - start) / 1e6;
+}
+
+std::array<double, kScatters.size()> scattered_rates(Party& party) {
+  std::array<double, kScatters.size()> rates{};
+  for (size_t i = 0; i < rates.size(); ++i) {
+    scattered_rate(party, kScatters[i], kWarmUp);
+    rates[i] = scattered_rate(party, kScatters[i], kLength);
+  }
+  return rates;
 }
 
 // The median time of `operation` in microseconds, with `pause` before each.
@@ -112,29 +122,29 @@ double typical_time(const Party& party, const std::function<void()>& operation) 
   return typical_time([&] { repeat_for(kPause, [&] { party.progress(); }); }, operation);
 }
 
-double one_sided_time(bool stock, bool fetches, void (*target)(Party&)) {
-  const auto near = [=](Party& party) {
-    const Key key = unpack(party.nodes[0], party.meeting.key);
-    const auto address = reinterpret_cast<uintptr_t>(&party.meeting.word);
-    uct_ep_h ep = party.endpoints[0].get();
-    uint64_t count = 0;
-    return typical_time(party, [&] {
-      Completion completion;
-      uint64_t old = count++;
-      if (!fetches) {
-        party.submit(
-            [&] { return uct_ep_put_short(ep, &count, sizeof count, address, key->rkey); });
-      }
-      const ucs_status_t status = party.submit([&] {
-        return fetches ? uct_ep_atomic64_fetch(ep, UCT_ATOMIC_OP_ADD, 1, &old, address, key->rkey,
-                                               &completion)
-                       : uct_ep_flush(ep, 0, &completion);
-      });
-      party.spin_until([&] { return status == UCS_OK || completion.done(); });
-      if (old + 1 != count || party.meeting.word != count) expect(false, "a wrong value");
+// Of a put with a flush, and of a fetching atomic. Both count the far word up.
+std::array<double, 2> one_sided_times(Party& party) {
+  const Key key = unpack(party.nodes[0], party.meeting.key);
+  const auto address = reinterpret_cast<uintptr_t>(&party.meeting.word);
+  uct_ep_h ep = party.endpoints[0].get();
+  uint64_t count = 0;
+  const auto operate = [&](bool fetches) {
+    Completion completion;
+    uint64_t old = fetches ? UINT64_MAX : count;
+    ++count;
+    if (!fetches) {
+      party.submit([&] { return uct_ep_put_short(ep, &count, sizeof count, address, key->rkey); });
+    }
+    const ucs_status_t status = party.submit([&] {
+      return fetches ? uct_ep_atomic64_fetch(ep, UCT_ATOMIC_OP_ADD, 1, &old, address, key->rkey,
+                                             &completion)
+                     : uct_ep_flush(ep, 0, &completion);
     });
+    party.spin_until([&] { return status == UCS_OK || completion.done(); });
+    expect(old + 1 == count && party.meeting.word == count, "a wrong value");
   };
-  return between_two(stock, 1, near, target);
+  return {typical_time(party, [&] { operate(false); }),
+          typical_time(party, [&] { operate(true); })};
 }
 
 // What a round trip on rc_verbs gains when the far side sleeps on its completion channel.
@@ -213,12 +223,13 @@ double idle_wake_ups(Party& party) {
 }  // namespace
 
 void scatter() {
-  for (const auto& [size, polls] : {std::pair(8, false), {64, false}, {8, true}}) {
-    print({.title = "message rate over 16 peers, " + std::to_string(size) + " B" +
-                    (polls ? ", polling after each 16" : ""),
+  const auto rates = between_two(false, kMostPeers, scattered_rates, consume);
+  const auto stock = between_two(true, kMostPeers, scattered_rates, consume);
+  for (size_t i = 0; i < rates.size(); ++i) {
+    print({.title = std::string("message rate over 16 peers, ") + kScatters[i].title,
            .unit = "M/s",
-           .value = scattered_rate(false, size, polls),
-           .reference = scattered_rate(true, size, polls),
+           .value = rates[i],
+           .reference = stock[i],
            .at_least = 1});
   }
 }
@@ -227,15 +238,16 @@ void absent_target() {
   const double wake_up = wake_up_by_completion();
   print({"one thread wake-up, by a completion channel", "µs", wake_up});
   print({"one thread wake-up, by an eventfd", "µs", wake_up_by_eventfd()});
-  for (const bool fetches : {false, true}) {
-    for (const bool sleeps : {true, false}) {
-      const auto target = sleeps ? sleep_for_ever : compute_for_ever;
-      const std::string title = std::string(fetches ? "fetching atomic" : "put with flush") +
+  for (const bool sleeps : {true, false}) {
+    const auto target = sleeps ? sleep_for_ever : compute_for_ever;
+    const auto times = between_two(false, 1, one_sided_times, target);
+    const auto stock = between_two(true, 1, one_sided_times, target);
+    for (size_t i = 0; i < times.size(); ++i) {
+      const std::string title = std::string(i == 0 ? "put with flush" : "fetching atomic") +
                                 (sleeps ? ", target asleep" : ", target computing");
-      const double time = one_sided_time(false, fetches, target);
-      const double stock = one_sided_time(true, fetches, target);
-      print({title, "µs", time, stock});
-      if (sleeps) print({title + ", over rc_verbs", "µs", time - stock, wake_up, "one wake-up"});
+      print({title, "µs", times[i], stock[i]});
+      if (sleeps)
+        print({title + ", less rc_verbs", "µs", times[i] - stock[i], wake_up, "one wake-up"});
     }
   }
 }

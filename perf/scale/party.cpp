@@ -78,25 +78,24 @@ void Party::send(size_t peer, size_t size) {
   });
 }
 
-double between_two(bool stock, size_t peers, const std::function<double(Party&)>& near,
-                   const std::function<void(Party&)>& far) {
-  const Shared<Meeting> meeting;
-  const Child target([&] {
-    Party party(*meeting, true, stock, peers);
-    const Memory memory(party.nodes[0], &meeting->word, sizeof meeting->word);
-    meeting->key = memory.packed_key();
-    meeting->far_process = getpid();
+Child start_far(Meeting& meeting, bool stock, size_t peers,
+                const std::function<void(Party&)>& far) {
+  return Child([&] {
+    Party party(meeting, true, stock, peers);
+    const Memory memory(party.nodes[0], &meeting.word, sizeof meeting.word);
+    meeting.key = memory.packed_key();
+    meeting.far_process = getpid();
     party.spin_until([&] { return party.received == peers; });
-    meeting->received = peers;
+    meeting.received = peers;
     far(party);
   });
-  return in_child([&] {
-    // Closing would wait for a target that may no longer poll.
-    static Party party(*meeting, false, stock, peers);
-    for (size_t peer = 0; peer < peers; ++peer) party.send(peer, 8);
-    party.spin_until([&] { return meeting->received == peers; });
-    return near(party);
-  });
+}
+
+Party& become_near(Meeting& meeting, bool stock, size_t peers) {
+  static Party party(meeting, false, stock, peers);
+  for (size_t peer = 0; peer < peers; ++peer) party.send(peer, 8);
+  party.spin_until([&] { return meeting.received == peers; });
+  return party;
 }
 
 }  // namespace scale_bench

@@ -60,10 +60,19 @@ class Party {
   std::array<uint64_t, kMostPeers> expected_{};
 };
 
-// Returns what `near` does, and then kills the far process. Before either function is called, each
-// endpoint has carried a message.
-double between_two(bool stock, size_t peers, const std::function<double(Party&)>& near,
-                   const std::function<void(Party&)>& far);
+// Forks the far party, which runs `far` once each of its peers has sent a message.
+Child start_far(Meeting& meeting, bool stock, size_t peers, const std::function<void(Party&)>& far);
+// Makes this process the near party, and sends those messages. It is never closed, as that would
+// wait for a far side that may have stopped polling.
+Party& become_near(Meeting& meeting, bool stock, size_t peers);
+
+// Returns what `near` does, and then kills the far process.
+template <class Near>
+auto between_two(bool stock, size_t peers, Near near, const std::function<void(Party&)>& far) {
+  const Shared<Meeting> meeting;
+  const Child target = start_far(*meeting, stock, peers, far);
+  return in_child([&] { return near(become_near(*meeting, stock, peers)); });
+}
 
 // To the first or the second of the cores that this process may use.
 void bind_to_core(bool second);

@@ -32,8 +32,8 @@ add_library(rebound_recovery STATIC
   recovery/attendant.cpp recovery/background.cpp recovery/connector.cpp recovery/counters.cpp
   recovery/device_recovery.cpp recovery/links.cpp recovery/listener.cpp recovery/log.cpp
   recovery/outage.cpp recovery/peer.cpp
-  recovery/peer_calls.cpp recovery/peer_turns.cpp recovery/poller.cpp
-  recovery/socket.cpp recovery/supervisor.cpp
+  recovery/peer_calls.cpp recovery/peer_turns.cpp recovery/peer_words.cpp
+  recovery/poller.cpp recovery/socket.cpp recovery/supervisor.cpp
   recovery/tcp_control.cpp recovery/turns.cpp)
 target_link_libraries(rebound_recovery PUBLIC rebound_transport PkgConfig::UCX Threads::Threads)
 

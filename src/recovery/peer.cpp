@@ -9,8 +9,8 @@ using transport::Fault;
 
 namespace {
 
-// With more peers than this, remaking idle links after a fault would hold up the busy ones.
-constexpr size_t kFewPeers = 16;
+constexpr Duration kLongestRest = 100ms;  // Between links that carry nothing.
+constexpr Duration kDoubt = 1s;
 
 }  // namespace
 
@@ -39,7 +39,9 @@ Time Peer::step(Time now) {
       stumble(error, now);
     }
   }
+  old_call_.reset();
   if (!call_) slot_.release();
+  if (waited_ >= kDoubt) report_outage();
   urgent = outstanding_ || parking_ || !waiters_.empty() || (handshake_.has_far() && !up_);
   const bool far_stopped = call_ && call_->state == Call::State::kUnanswered;
   counting_ = !up_ && !resting_ && !far_stopped && now >= excused_until_;
@@ -47,6 +49,7 @@ Time Peer::step(Time now) {
   if (retry_at_ > now) wake_by(retry_at_);
   if (excused_until_ > now) wake_by(excused_until_);
   if (counting_ && !ending_) wake_by(now + site_.timeout - waited_);
+  if (counting_ && unreported_) wake_by(now + kDoubt - waited_);
   return next_step_;
 }
 
@@ -125,15 +128,23 @@ void Peer::stop(const std::string& cause, Time now) {
     waited_ = tried_ = 0s;
   }
   unfinished_ = fruitless && cause.empty();
-  retry_at_ = now + tried_ / 32;
+  retry_at_ = now + std::min(tried_ / 32, kLongestRest);
   stepped_ = now;
   counting_ = true;
   urgent = outstanding_;
   obstacle_ = cause;
   in_outage_ = !cause.empty() && !ending_;
   if (!in_outage_) return;
-  site_.commons.outage.begin(site_.interface.port().name, cause, now);
-  if (far_parks_ && site_.living > kFewPeers) park();
+  unreported_ = {cause, now};
+  // Where links are parked, the peer's word may be slower than its QP's going.
+  if (!site_.parks || !site_.links.running()) report_outage();
+  if (far_parks_ && site_.crowded()) park();
+}
+
+void Peer::report_outage() {
+  if (const auto outage = std::exchange(unreported_, std::nullopt)) {
+    site_.commons.outage.begin(site_.interface.port().name, outage->first, outage->second);
+  }
 }
 
 void Peer::break_link(const FenceWaiter& waiter, Time now) {
@@ -152,6 +163,8 @@ void Peer::advance(Time now) {
   if (resting_) return checking_ ? dial(now) : hang_up();
   if (!site_.links.running()) {
     site_.stalled.push_back_once(*this);
+    // The peer can fence, and make its QP, while this side's device is away.
+    if (const Word mine = word(); mine.type == Type::kQueued && mine != said_) return dial(now);
     // There is nothing to offer, but a long outage must not hide that the peer has died.
     if (outstanding_) dial_if_slow(now);
     return;
@@ -269,6 +282,7 @@ void Peer::come_up(Time now) {
 
 void Peer::end_outage(bool restored, Time now) {
   if (!std::exchange(in_outage_, false)) return;
+  report_outage();
   site_.commons.outage.end(restored, restored && up_ ? replayed_ : 0, now);
 }
 

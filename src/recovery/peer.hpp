@@ -20,6 +20,9 @@ struct Calling;  // Has a call under way.
 
 // What the peers of one interface share.
 struct Site {
+  // With this many peers, work on idle links would hold up the busy ones after a fault.
+  bool crowded() const { return living > 16; }
+
   transport::Interface& interface;
   Links& links;
   Control& control;
@@ -29,12 +32,13 @@ struct Site {
   Agenda agenda;
   protocol::List<Peer, Stalled> stalled;
   protocol::List<Peer, Calling> calling;
-  size_t living = 0;  // Peers that are not ending.
+  size_t living = 0;   // Peers that are not ending.
+  bool parks = false;  // A link has been given up for its QP, on either side.
   std::optional<Time> closing;
 };
 
-// Keeps one channel supplied with a link while it needs one, until the channel ends. It is in
-// peer.cpp; its calls are in peer_calls.cpp, and what it does at the QP limit in peer_turns.cpp.
+// Keeps one channel supplied with a link while it needs one, until the channel ends. The parts are
+// in peer*.cpp.
 class Peer final : public Agenda::Task,
                    public Turns::Claimant,
                    public protocol::Hook<Rota>,
@@ -104,18 +108,22 @@ class Peer final : public Agenda::Task,
   void connect();
   void come_up(Time now);
   void end(Time now);
+  void report_outage();
   void end_outage(bool restored, Time now);
   void forget_old_qp();
 
-  // peer_calls.cpp
+  // peer_words.cpp
   Word word() const;
   protocol::Greeting greeting() const;
   void hear(const protocol::Greeting& greeting, Time now);
   void hear_of_link(const protocol::Greeting& greeting, Time now);
+
+  // peer_calls.cpp
   void dial(Time now);
   void dial_if_slow(Time now);
   Duration dial_patience() const;
   Duration dial_interval() const;
+  Duration reply_patience() const;
   void follow_call(Time now);
   void hang_up();
   void leave(Time now);
@@ -150,6 +158,7 @@ class Peer final : public Agenda::Task,
   bool owes_count_ = false;  // The peer may lack them.
   bool ended_ = false;
   std::optional<transport::Failure> ending_;
+  std::optional<std::pair<std::string, Time>> unreported_;  // The outage's cause and start.
   uint64_t replayed_ = 0;
 
   // Time without progress, less that for which the peer was stopped.
@@ -169,6 +178,7 @@ class Peer final : public Agenda::Task,
   std::string local_obstacle_;  // The site's, while the channel is ending.
 
   std::unique_ptr<Call> call_;
+  std::unique_ptr<Call> old_call_;  // Closing it takes time, so the step acts on its reply first.
   CallSlots::Slot slot_;
   Call::State call_seen_{};
   Word said_;  // Last, whether or not it arrived.

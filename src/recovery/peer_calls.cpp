@@ -1,4 +1,4 @@
-// What a Peer says and hears on the control network.
+// When a Peer calls on the control network, and what it makes of the outcome.
 #include "protocol/marks.hpp"
 #include "recovery/log.hpp"
 #include "recovery/peer.hpp"
@@ -18,7 +18,6 @@ constexpr Duration kFirstDialPatience = 50ms;
 constexpr Duration kSlow = 500ms;
 // However many peers an interface waits for, it repeats about one call in this time.
 constexpr Duration kSpacing = 2ms;
-// The caller's next call or first frame usually shows that a reply has arrived.
 constexpr Duration kReplyPatience = 20ms;
 constexpr Duration kFirewallWarning = 5s;
 // A goodbye may be waiting to be read when the first refusal comes.
@@ -30,130 +29,6 @@ constexpr Duration kCourtesy = 100ms;
 
 std::string Peer::name() const {
   return to_string(channel_->far().hosts[0], channel_->far().port);
-}
-
-Greeting::Reason Peer::reason() const {
-  if (ending_ && ending_->fault == Fault::kTimedOut) return Greeting::Reason::kTimedOut;
-  if (in_outage_) return Greeting::Reason::kFault;
-  if (making_room_) return Greeting::Reason::kMakingRoom;
-  return unfinished_ && far_parks_ ? Greeting::Reason::kUnfinished : Greeting::Reason::kPlanned;
-}
-
-Peer::Word Peer::word() const {
-  if (leaving_) return {Type::kGoodbye};
-  if (ending_) return {Type::kFailed};
-  const uint64_t link = handshake_.link();
-  if (const auto offer = handshake_.offer()) return {Type::kOffer, link, offer->connected != 0};
-  if (!far_parks_) return {};
-  if (link_) return parking_ ? Word{Type::kParking, link} : Word{};
-  if (parked_) return {Type::kParked, link};
-  if (!site_.links.running() || (!waiting() && withdrawals_ == 0)) return {};
-  return {waiting() && site_.commons.turns.shut_out() ? Type::kShutOut : Type::kQueued, link};
-}
-
-Greeting Peer::greeting() const {
-  const Word mine = word();
-  Greeting greeting{.type = mine.type,
-                    .reason = reason(),
-                    .to_token = token(),
-                    .from = site_.control.address(),
-                    .from_generation = channel_->generation(),
-                    .to_generation = far_generation_,
-                    .offer = {.link = mine.link}};
-  if (mine.type == Type::kOffer) greeting.offer = handshake_.offer().value_or(greeting.offer);
-  const std::lock_guard lock(site_.interface.lock());
-  greeting.counts = channel_->counts();
-  return greeting;
-}
-
-Peer::Place Peer::place(const Greeting& greeting) const {
-  if (greeting.to_generation != 0 && greeting.to_generation != generation()) return Place::kOlder;
-  if (far_generation_ == 0 || greeting.from_generation == far_generation_) return Place::kSame;
-  return greeting.from_generation < far_generation_ ? Place::kOlder : Place::kNewer;
-}
-
-Greeting Peer::answer(const Greeting& greeting, Time now) {
-  if (!ended_) {
-    count_time(now);
-    read_channel(now);
-    hear(greeting, now);
-    answering_ = true;
-    step(now);
-    answering_ = false;
-    if (const Word mine = word(); !leaving_) {
-      if (std::exchange(said_, mine) != mine) {
-        dial_at_ = now + kReplyPatience + kSpacing * site_.living;
-      }
-      // A caller that knows the link's number calls again if it misses this reply.
-      if (greeting.names_link() && greeting.offer.link >= mine.link) told_ = mine;
-    }
-  }
-  wake();
-  return this->greeting();
-}
-
-void Peer::hear(const Greeting& greeting, Time now) {
-  refusals_ = 0;
-  warned_ = true;
-  excused_until_ = {};
-  far_parks_ = (greeting.preamble.features & Greeting::kParks) != 0;
-  // If the two share a device, the peer may have just freed a QP.
-  if (waiting()) site_.commons.turns.retry();
-  // A side that has no channel with this one says so without a generation.
-  const bool same = greeting.from_generation == 0 || place(greeting) == Place::kSame;
-  if (greeting.type == Greeting::Type::kFailed && greeting.reason == Greeting::Reason::kTimedOut) {
-    return give_up(Fault::kTimedOut, "the peer at " + name() + " has not recovered in time");
-  }
-  if (greeting.type == Greeting::Type::kFailed || !same) {
-    return give_up(Fault::kBroken, "the peer at " + name() + " has given the channel up");
-  }
-  if (greeting.from_generation != 0) far_generation_ = greeting.from_generation;
-  if (ending_) return;
-
-  if (greeting.type == Greeting::Type::kGoodbye) {
-    mark<"a peer says goodbye">();
-    give_up(Fault::kPeerLeft, "the peer at " + name() + " has closed");
-    stop("", now);
-    const std::lock_guard lock(site_.interface.lock());
-    channel_->take_final_counts(greeting.counts);
-  } else if (greeting.names_link() && !leaving_) {
-    hear_of_link(greeting, now);
-  } else {
-    obstacle_ = "the peer at " + name() + " is waiting for its device";
-  }
-}
-
-void Peer::hear_of_link(const Greeting& greeting, Time now) {
-  const bool offers = greeting.type == Type::kOffer;
-  const bool current = greeting.offer.link >= handshake_.link();
-  if (offers) {
-    note_epoch(far_epoch_, greeting.offer.end.epoch, now);
-    handshake_.hear(greeting.offer, greeting.counts);
-  } else {
-    handshake_.catch_up(greeting.offer.link);
-    if (greeting.type >= Type::kQueued) obstacle_ = "the peer at " + name() + " has no QP to spare";
-  }
-  if (attached_ && handshake_.phase() == Phase::kFence) {
-    mark<"a peer's word breaks a link">();
-    const bool parks = up_ && !offers;
-    stop(greeting.reason == Greeting::Reason::kFault ? "the peer lost the link" : "", now);
-    if (parks) park();
-    parking_ = !offers;
-    if (parking_) retry_at_ = now;
-  }
-  // Every other word comes after the peer's fence.
-  if (greeting.type != Type::kParking && greeting.offer.link > far_holds_) {
-    far_holds_ = 0;
-    forget_old_qp();
-  }
-  Turns& turns = site_.commons.turns;
-  if (greeting.type == Type::kShutOut) turns.plead(greeting.from.hosts[0]);
-  if (!current) return;
-  keep_qp_until_ = {};
-  if (greeting.reason == Greeting::Reason::kMakingRoom) turns.stand_back(now);
-  if (!offers) return;
-  far_unfinished_ = greeting.reason == Greeting::Reason::kUnfinished;
-  unpark();
 }
 
 // News goes out at once; the same word again waits.
@@ -203,6 +78,11 @@ Duration Peer::dial_interval() const {
   return interval - interval * static_cast<int>(transport::random_number() % 16) / 64;
 }
 
+// The caller's next call or first frame usually shows that a reply has arrived.
+Duration Peer::reply_patience() const {
+  return kReplyPatience + kSpacing * site_.living;
+}
+
 void Peer::hang_up() {
   call_.reset();
   slot_.release();
@@ -221,7 +101,8 @@ void Peer::follow_call(Time now) {
     dial_at_ = excused_until_ = now + site_.timeout / 4;
     return hang_up();
   }
-  const Greeting reply = call_->reply;
+  old_call_ = std::move(call_);
+  const Greeting& reply = old_call_->reply;
   hang_up();
   if (said_.type == Type::kParking && state == Call::State::kAnswered) keep_qp_until_ = {};
   calls_back_ = state == Call::State::kAnswered && reply.from_generation != 0 &&

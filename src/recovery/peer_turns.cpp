@@ -116,7 +116,7 @@ bool Peer::yield(Time now, Time contended, const protocol::Ip* for_host) {
   stop("", now);
   if (was_up) park();
   parked_ ? mark<"an idle link is parked">() : mark<"a busy link's turn ends">();
-  parking_ = true;
+  parking_ = site_.parks = true;
   making_room_ = for_host && *for_host == channel_->far().hosts[0];
   retry_at_ = now;
   keep_qp_until_ = now + kParkingPatience;

@@ -34,9 +34,16 @@ void Attendant::tick(Time now, transport::Epoch* epoch) {
   ticked_ = now;
   needless_ticks_ = std::min(needless_ticks_ + 1, 3 * kTicksToDouble);
   next_tick_ = now + interval();
-  if (polling && !quiet) return interface_.request_tick(now);
+  if (polling && !quiet) {
+    ticks_put_off_ = 0;
+    return interface_.request_tick(now);
+  }
 
-  std::unique_lock lock(interface_.lock());
+  // A program that is within a call is not away, and it may need this core to finish.
+  std::unique_lock lock(interface_.lock(), std::try_to_lock);
+  if (!lock && ++ticks_put_off_ <= kMostPutOff) return interface_.request_tick(now);
+  if (!lock) lock.lock();
+  ticks_put_off_ = 0;
   if (quiet) interface_.doze();
   if (interface_.serve(false)) {
     needless_ticks_ = 0;

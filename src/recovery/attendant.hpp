@@ -21,6 +21,7 @@ class Attendant {
 
  private:
   static constexpr int kQuietTicks = 10;
+  static constexpr int kMostPutOff = 3;
   static constexpr int kTicksToDouble = 8;
   static constexpr Duration kSlowTick = 100ms;
 
@@ -38,6 +39,7 @@ class Attendant {
   bool event_ = false;
   int quiet_ticks_ = kQuietTicks;
   int needless_ticks_ = 0;
+  int ticks_put_off_ = 0;
   Time ticked_;
   Time next_tick_ = kNever;
   // As last seen.

@@ -4,6 +4,7 @@
 
 #include "recovery/log.hpp"
 #include "ucx/boundary.hpp"
+#include "ucx/costs.hpp"
 
 namespace rebound::ucx {
 namespace {
@@ -78,9 +79,8 @@ void Iface::query(uct_iface_attr_t& attributes) {
       cap.atomic64.op_flags | UCS_BIT(UCT_ATOMIC_OP_SWAP) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
   attributes.device_addr_len = sizeof(protocol::PortAddress);
   attributes.iface_addr_len = sizeof(protocol::InterfaceAddress);
-  // As rc_verbs, so that UCP makes the choices that it would make there.
-  attributes.overhead = 75e-9;
-  attributes.latency = ucs_linear_func_make(800e-9, 1e-9);
+  attributes.overhead = kOverhead;
+  attributes.latency = ucs_linear_func_make(kLatency, 1e-9);
   attributes.bandwidth.shared = port.bandwidth;
   if (port.address.alias == 0) return;
   // An alias is chosen only while nothing else is allowed, and never as a rail for rendezvous.

@@ -4,6 +4,7 @@
 #include <ucs/sys/string.h>
 
 #include "ucx/boundary.hpp"
+#include "ucx/costs.hpp"
 #include "ucx/discovery.hpp"
 #include "ucx/iface.hpp"
 #include "ucx/md.hpp"
@@ -137,6 +138,32 @@ ucs_status_t unpack(uct_component_h, const void* from, uct_rkey_t* key, void** h
   return guarded([&] { return unpack_key(from, *key); });
 }
 
+Travel travel_of(const CostQuery& query) {
+  if ((query.fields & CostQuery::kHasOperation) == 0) return Travel::kShortFrame;
+  switch (query.operation) {
+    case CostQuery::kMessageBuffered:
+    case CostQuery::kPutBuffered:
+      return Travel::kLongFrame;
+    case CostQuery::kPut:
+      return Travel::kWrite;
+    case CostQuery::kGetBuffered:
+    case CostQuery::kGet:
+      return Travel::kRead;
+  }
+  return Travel::kShortFrame;
+}
+
+ucs_status_t estimate_costs(uct_iface_h iface, void* attributes) {
+  const ucs_status_t status = uct_base_iface_estimate_perf(iface, attributes);
+  auto& query = *static_cast<CostQuery*>(attributes);
+  const Costs costs = costs_of(travel_of(query));
+  if ((query.fields & CostQuery::kWantsBeforePost) != 0) query.before_post = costs.before_post;
+  if ((query.fields & CostQuery::kWantsAfterPost) != 0) query.after_post = costs.after_post;
+  if ((query.fields & CostQuery::kWantsAtTarget) != 0) query.at_target = costs.at_target;
+  if ((query.fields & CostQuery::kWantsLatency) != 0) query.latency.c += costs.extra_latency;
+  return status;
+}
+
 #if REBOUND_UCX >= 15
 // UCP asks about the same device to learn whether the peer is on this host.
 int reaches(uct_iface_h iface, const ReachParams* params) {
@@ -183,7 +210,7 @@ constexpr WithSpares<InternalOps> kInternalOps{{
 #if REBOUND_UCX_QUERIES_MORE
     .query_more = uct_iface_base_query_v2,
 #endif
-    .estimate_performance = uct_base_iface_estimate_perf,
+    .estimate_performance = estimate_costs,
     .publish = [](uct_iface_h) {},
 #if REBOUND_UCX >= 15
     .reaches = reaches,

@@ -207,6 +207,25 @@ inline void compare_internal_ops(Findings& findings) {
     FIELD(gpu_endpoint, ep_get_device_ep);
     FIELD(put_scattered, ep_put_sgl_zcopy);
   }
+  {
+    PREFIX(CostQuery, uct_perf_attr_t);
+    FIELD(fields, field_mask);
+    FIELD(operation, operation);
+    FIELD(before_post, send_pre_overhead);
+    FIELD(after_post, send_post_overhead);
+    FIELD(at_target, recv_overhead);
+    FIELD(latency, latency);
+    VALUE(Ours::kHasOperation, UCT_PERF_ATTR_FIELD_OPERATION);
+    VALUE(Ours::kWantsBeforePost, UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD);
+    VALUE(Ours::kWantsAfterPost, UCT_PERF_ATTR_FIELD_SEND_POST_OVERHEAD);
+    VALUE(Ours::kWantsAtTarget, UCT_PERF_ATTR_FIELD_RECV_OVERHEAD);
+    VALUE(Ours::kWantsLatency, UCT_PERF_ATTR_FIELD_LATENCY);
+    VALUE(Ours::kMessageBuffered, UCT_EP_OP_AM_BCOPY);
+    VALUE(Ours::kPutBuffered, UCT_EP_OP_PUT_BCOPY);
+    VALUE(Ours::kPut, UCT_EP_OP_PUT_ZCOPY);
+    VALUE(Ours::kGetBuffered, UCT_EP_OP_GET_BCOPY);
+    VALUE(Ours::kGet, UCT_EP_OP_GET_ZCOPY);
+  }
 #if REBOUND_UCX >= 15
   {
     PREFIX(ReachParams, uct_iface_is_reachable_params);

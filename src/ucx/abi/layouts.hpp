@@ -199,6 +199,34 @@ struct CacheSettings {
 #endif
 };
 
+struct CostQuery {
+  static constexpr uint64_t kHasOperation = 1, kWantsBeforePost = 1 << 5, kWantsAfterPost = 1 << 6,
+                            kWantsAtTarget = 1 << 7,
+                            kWantsLatency = 1 << (REBOUND_UCX >= 19 ? 10 : 9);
+  enum Operation : uint32_t {
+    kMessageBuffered = 1,
+    kPutBuffered = 4,
+    kPut,
+    kGetBuffered = 7,
+    kGet
+  };
+
+  uint64_t fields;
+  Operation operation;
+  ucs_memory_type_t near_memory;
+  ucs_memory_type_t far_memory;
+  ucs_sys_device_t near_device;
+  ucs_sys_device_t far_device;
+  double before_post;
+  double after_post;
+  double at_target;
+  uct_ppn_bandwidth_t bandwidth;
+#if REBOUND_UCX >= 19
+  uct_ppn_bandwidth_t path_bandwidth;
+#endif
+  ucs_linear_func_t latency;
+};
+
 #define REBOUND_UCX_QUERIES_MORE (REBOUND_UCX == 20 || REBOUND_UCX >= 22)
 
 struct InternalOps {

@@ -92,6 +92,9 @@ class Interface {
   uint64_t bytes_sent() const { return bytes_sent_.get(); }
   bool armed() const { return armed_; }
   bool has_notices() const { return has_notices_; }
+  // While links are being made, a program that polls in vain should yield: the core may be shared.
+  void want_cpu(bool wanted) { cpu_wanted_.store(wanted, std::memory_order_relaxed); }
+  bool cpu_is_wanted() const { return cpu_wanted_.load(std::memory_order_relaxed); }
   // Has the program's next progress() run the timers.
   void request_tick(Time now) { tick_at_ = now; }
 
@@ -163,6 +166,7 @@ class Interface {
   bool dozing_ = true;
   std::atomic<bool> armed_ = false;
   std::atomic<bool> has_notices_ = false;
+  std::atomic<bool> cpu_wanted_ = false;
   std::atomic<Time> tick_at_ = kNever;
   int consumed_ = 0;          // Receives, since the last chores.
   Queues* queues_ = nullptr;  // Null from a stop until the rebuild.

@@ -1,6 +1,7 @@
 #include "ucx/iface.hpp"
 
 #include <bit>
+#include <thread>
 
 #include "recovery/log.hpp"
 #include "ucx/boundary.hpp"
@@ -90,10 +91,15 @@ void Iface::query(uct_iface_attr_t& attributes) {
 }
 
 [[gnu::flatten]] unsigned Iface::progress(uct_iface_h handle) noexcept {
-  return guarded([&self = *static_cast<Iface*>(handle)] {
+  Iface& self = *static_cast<Iface*>(handle);
+  const unsigned count = guarded([&] {
     const std::lock_guard lock(self.core_.lock());
     return self.core_.progress() ? self.deliver() : 0;
   });
+  if (count == 0 && self.core_.cpu_is_wanted()) [[unlikely]] {
+    std::this_thread::yield();
+  }
+  return count;
 }
 
 inline unsigned Iface::deliver() {

@@ -181,8 +181,8 @@ inline hear(s, n, is_connected) {
   greet(s)
 }
 
-/* Handshake::hear_no_offer. Unless the peer `waits` for a QP, it needs no link `n`. */
-inline hear_no_offer(s, n, waits) {
+/* Handshake::catch_up, for a greeting without an offer. An `eager` side makes a QP even so. */
+inline hear_no_offer(s, n, eager) {
   if
   :: n > me.link && me.phase != IDLE ->
      me.link = n;
@@ -194,7 +194,7 @@ inline hear_no_offer(s, n, waits) {
      :: attached(s) -> stop(s)
      :: else
      fi;
-     me.parked = me.phase < OFFER && !waits;
+     me.parked = me.phase < OFFER && !eager;
      greet(s)
   :: else
   fi
@@ -323,7 +323,7 @@ end:
        hear(callee, side[c].link, attached(c));
        if
        :: side[callee].phase >= OFFER -> hear(c, side[callee].link, attached(callee))
-       :: else -> hear_no_offer(c, side[callee].link, demand(callee))
+       :: else -> hear_no_offer(c, side[callee].link, false)
        fi }
   od
 }

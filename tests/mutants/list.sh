@@ -184,13 +184,13 @@ mutant stay-parked-with-work simulator short
 change recovery/peer.cpp 'if (outstanding_) unpark();' ''
 
 mutant stay-parked-despite-an-offer simulator
-change recovery/peer_calls.cpp 'far_unfinished_ = greeting.reason' 'return; @'
+change recovery/peer_words.cpp 'far_unfinished_ = greeting.reason' 'return; @'
 
 mutant park-without-a-word simulator
 change recovery/peer.cpp 'now < keep_qp_until_' 'false'
 
 mutant send-new-words-to-old-peers simulator
-change recovery/peer_calls.cpp 'if (!far_parks_) return {};' ''
+change recovery/peer_words.cpp 'if (!far_parks_) return {};' ''
 
 mutant never-withdraw-an-offer simulator
 change recovery/peer_turns.cpp 'now - offered_at_ >= offer_patience_' 'false'
@@ -199,7 +199,7 @@ mutant withdraw-without-renumbering simulator
 change protocol/handshake.cpp '++link_;' 'if (phase_ != Phase::kOffer) @'
 
 mutant connect-to-a-withdrawn-offer simulator
-change recovery/peer_calls.cpp 'handshake_.catch_up(greeting.offer.link);' 'if (attached_) @'
+change protocol/handshake.cpp 'link_ = link;' '@ if (phase_ < Phase::kOffer) return;'
 
 mutant ignore-a-shut-out-process simulator
 change recovery/turns.cpp 'if (hear_plea(now)) return now;' ''
@@ -220,7 +220,7 @@ change recovery/connector.cpp 'site_.agenda.run(now,' \
   'for (const auto& [token, peer] : peers_) if (!peer->settled()) peer->wake_at(peer->step(now)); @'
 
 mutant remake-idle-links full-host
-change recovery/peer.cpp 'site_.living > kFewPeers' 'false'
+change recovery/peer.cpp 'site_.crowded()' 'false'
 
 mutant call-everyone-at-once full-host
 change recovery/peer_calls.cpp '!slot_.take(' 'false && @'

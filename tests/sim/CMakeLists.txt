@@ -5,7 +5,7 @@ add_library(sim_model OBJECT model/device.cpp model/kernel.cpp model/memory.cpp
 target_include_directories(sim_model PUBLIC .)
 target_link_libraries(sim_model PUBLIC rebound_recovery)
 set(wrapped close epoll_create1 epoll_ctl epoll_wait eventfd eventfd_read eventfd_write fcntl
-  madvise mmap msync munmap nanosleep open pthread_mutex_lock write _Znwm _ZdlPv _ZdlPvm
+  madvise mmap msync munmap nanosleep open pthread_mutex_lock sched_yield write _Znwm _ZdlPv _ZdlPvm
   _ZNSt6chrono3_V212steady_clock3nowEv _ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(sim_model INTERFACE LINKER:--as-needed ${wrapped})
@@ -20,6 +20,10 @@ set_target_properties(simulator PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURR
 add_test(NAME sim.runs COMMAND simulator --seeds 1..12000 --marks)
 add_test(NAME sim.one_seed_one_run
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/repeatable $<TARGET_FILE:simulator>)
+add_test(NAME sim.peers COMMAND simulator --peers 1000)
+add_test(NAME sim.full_host COMMAND simulator --full-host 20)
+add_soak_test(NAME sim.soak.peers COMMAND simulator --peers 10000)
+add_soak_test(NAME sim.soak.full_host COMMAND simulator --full-host 256)
 # Two halves, side by side.
 add_soak_test(NAME sim.soak
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/halves $<TARGET_FILE:simulator> 1000000)

@@ -26,7 +26,7 @@ constexpr const char* kUsage =
     "  --marks       print how often each rare branch was taken, and fail if one never was\n"
     "  --keep-going  list every seed that fails, without its trace\n"
     "  --peers       one interface has COUNT peers, from 100 to 50000, and then a reset\n"
-    "  --full-host   so has each of a host's 128 ranks, from 1 to 1000\n";
+    "  --full-host   so has each of a host's 128 ranks, from 20 to 1000\n";
 constexpr size_t kLinesShown = 150;
 
 struct Arguments {
@@ -74,7 +74,8 @@ std::optional<std::string> run_at_scale(std::string_view option, std::string_vie
   uint64_t peers = 0;
   if (!parse_number(number, peers)) return std::nullopt;
   if (option == "--peers" && peers >= 100 && peers <= 50000) return sim::simulate_hub(peers);
-  if (option == "--full-host" && peers >= 1 && peers <= 1000) return sim::simulate_full_host(peers);
+  if (option == "--full-host" && peers >= 20 && peers <= 1000)
+    return sim::simulate_full_host(peers);
   return std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <cmath>
 #include <cstdio>
 
 #include "run.hpp"
@@ -11,16 +12,18 @@ namespace {
 
 constexpr uint64_t kSeed = 1;
 constexpr size_t kRanks = 128;
+constexpr Duration kOutage = 20s;  // Of a full host.
 constexpr uint32_t kBurst = 4;
 constexpr size_t kBusyOneIn = 16;  // At each end.
-// With ten times the peers.
-constexpr double kMostGrowth = 12;
+// With ten times the peers. What is quadratic grows some 40 times at the smallest size tested.
+constexpr double kMostGrowth = 15;
+constexpr double kOnlyShown = INFINITY;
 
 struct Figure {
   const char* name;
   const char* unit;
   double value;
-  bool repeatable = true;  // Otherwise it is only shown.
+  double most_growth = kMostGrowth;
 };
 using Figures = std::vector<Figure>;
 
@@ -38,6 +41,13 @@ double sum(const std::vector<Program*>& programs, uint64_t Usage::*count) {
   uint64_t total = 0;
   for (const Program* program : programs) total += program->node.process.usage.*count;
   return static_cast<double>(total);
+}
+
+double peak(const std::vector<Program*>& programs, Gauge Usage::*gauge) {
+  size_t most = 0;
+  for (const Program* program : programs)
+    most = std::max(most, (program->node.process.usage.*gauge).peak);
+  return static_cast<double>(most);
 }
 
 Options plain_options() {
@@ -152,20 +162,22 @@ void Hub::direct() {
   finish();
 
   const auto count = [](uint64_t number) { return static_cast<double>(number); };
-  figures_ = {{"turns of all background threads", "count",
-               sum(ranks_, &Usage::turns) + sum(peers_, &Usage::turns)},
-              {"steps of peers", "count", count(hub.usage.peer_steps)},
-              {"verbs that can block", "count", count(hub.usage.commands)},
-              {"doorbells", "count", count(hub.usage.doorbells)},
-              {"calls", "count", count(hub.usage.calls_made + hub.usage.calls_taken)},
-              {"allocations", "count", count(heap.allocations)},
-              {"peak heap", "KiB", count(heap.bytes.peak) / 1024},
-              {"modelled time to recover", "ms", milliseconds(pause), false},
-              {"CPU time to connect", "ms", milliseconds(connecting), false},
-              {"CPU time to recover", "ms", milliseconds(recovering), false},
-              {"CPU time to close", "ms", milliseconds(cpu_time_ - connecting - recovering), false},
-              {"CPU time of the whole model", "ms", milliseconds(cpu_time() - began), false},
-              {"memory of the whole model", "KiB", peak_resident_kib(), false}};
+  figures_ = {
+      {"turns of its background thread", "count", count(hub.usage.turns)},
+      // Their timers run for as long as they wait for their turn.
+      {"turns of its peers' threads", "count", sum(peers_, &Usage::turns), 20},
+      {"steps of peers", "count", count(hub.usage.peer_steps)},
+      {"verbs that can block", "count", count(hub.usage.commands)},
+      {"doorbells", "count", count(hub.usage.doorbells)},
+      {"calls", "count", count(hub.usage.calls_made + hub.usage.calls_taken)},
+      {"allocations", "count", count(heap.allocations)},
+      {"peak heap", "KiB", count(heap.bytes.peak) / 1024},
+      {"modelled time to recover", "ms", milliseconds(pause), kOnlyShown},
+      {"CPU time to connect", "ms", milliseconds(connecting), kOnlyShown},
+      {"CPU time to recover", "ms", milliseconds(recovering), kOnlyShown},
+      {"CPU time to close", "ms", milliseconds(cpu_time_ - connecting - recovering), kOnlyShown},
+      {"CPU time of the whole model", "ms", milliseconds(cpu_time() - began), kOnlyShown},
+      {"memory of the whole model", "KiB", peak_resident_kib(), kOnlyShown}};
 }
 
 class FullHost final : public Star {
@@ -180,22 +192,23 @@ class FullHost final : public Star {
 };
 
 void FullHost::bound(const char* name, double value, double most) {
-  std::printf("%s\tcount\t%.1f\t%.1f\n", name, value, most);
+  std::printf("%s\t%.1f\tat most %.0f\n", name, value, most);
   if (value > most && excess_.empty())
     excess_ = format("%s: %.1f, which is more than %.1f", name, value, most);
 }
 
 void FullHost::direct() {
-  constexpr Duration kOutage = 20s;
-  connect();
-  for (Node& node : job_.nodes)
-    node.process.usage = {.calls = {node.process.usage.calls.now},
-                          .callers = {node.process.usage.callers.now}};
   const auto calls = [this] {
     return sum(ranks_, &Usage::calls_made) + sum(peers_, &Usage::calls_made);
   };
+  connect();
+  const double calls_before = calls();
+  const double links_before = sum(ranks_, &Usage::links);
+  // At the start every program calls every other, which nothing can spread out.
+  for (Node& node : job_.nodes) node.process.usage.callers.peak = 0;
+
   reset_under_work(kOutage);
-  const double calls_in_outage = calls();
+  const double calls_until_back = calls();
   const Time back = now();
   for (const Lane& lane : busy_) {
     while (lane.flow->in_flight()) {
@@ -204,25 +217,20 @@ void FullHost::direct() {
     }
   }
   const auto busy = static_cast<double>(busy_.size());
-  const double idle = static_cast<double>(lanes_.size()) / 2 - busy;
-  const double overtakers = sum(ranks_, &Usage::links) - busy;
+  const double channels = static_cast<double>(lanes_.size()) / 2;
+  bound("idle channels in 100 that are back before the last with work",
+        100 * (sum(ranks_, &Usage::links) - links_before - busy) / (channels - busy), 10);
   settle();
   scheduler_.sleep(kPatience);
-  size_t most_calls = 0;
-  size_t most_callers = 0;
-  for (const Node& node : job_.nodes) {
-    most_calls = std::max(most_calls, node.process.usage.calls.peak);
-    most_callers = std::max(most_callers, node.process.usage.callers.peak);
-  }
-  bound("calls under way in a process", static_cast<double>(most_calls), 64);
-  bound("callers waiting at a listener", static_cast<double>(most_callers), 64);
   bound("calls a second in the outage, for each channel with work",
-        calls_in_outage / busy / (kOutage / 1s), 10);
-  bound("calls after the outage, for each channel", (calls() - calls_in_outage) / (busy + idle), 4);
-  bound("idle channels in 100 that are back before the last with work", 100 * overtakers / idle,
-        10);
+        (calls_until_back - calls_before) / busy / (kOutage / 1s), 5);
+  bound("calls after the outage, for each channel", (calls() - calls_until_back) / channels, 4);
+  bound("callers waiting at a rank's listener", peak(ranks_, &Usage::callers), 64);
+  bound("callers waiting at a peer's listener", peak(peers_, &Usage::callers), kRanks);
   exchange();
   finish();
+  bound("calls under way in one process",
+        std::max(peak(ranks_, &Usage::calls), peak(peers_, &Usage::calls)), 64);
   SIM_REQUIRE(excess_.empty(), "%s", excess_.c_str());
 }
 
@@ -234,10 +242,10 @@ std::string simulate_hub(uint32_t peers) {
   std::string violation = Run::perform(std::make_unique<Hub>(peers / 10, tenth));
   if (violation.empty()) violation = Run::perform(std::make_unique<Hub>(peers, whole));
   for (size_t i = 0; i < whole.size(); ++i) {
-    const auto [name, unit, value, repeatable] = whole[i];
+    const auto [name, unit, value, most_growth] = whole[i];
     const double growth = value / tenth[i].value;
     std::printf("%s\t%s\t%.1f\t%.1f\t%.1f\n", name, unit, tenth[i].value, value, growth);
-    if (repeatable && !(growth <= kMostGrowth) && violation.empty()) {
+    if (!(growth <= most_growth) && violation.empty()) {
       violation = format("%s: %.1f times as many for ten times the peers", name, growth);
     }
   }

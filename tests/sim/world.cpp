@@ -204,7 +204,7 @@ void World::direct() {
   }
   // A peer that misses the news of parking rightly finds its link broken.
   SIM_REQUIRE(!job_.fabric.faultless || options_.call_loss_odds != 0 ||
-                  options_.call_delay_odds != 0 || recovery::counters().recoveries == recoveries,
+                  recovery::counters().recoveries == recoveries,
               "an outage is reported in a run without faults");
   finish();
 }

@@ -234,6 +234,11 @@ SIM_WRAP(int, nanosleep, const timespec* time, timespec* left) {
   return 0;
 }
 
+// A fiber has a core of its own.
+SIM_WRAP(int, sched_yield, void) {
+  return this_process() ? 0 : __real_sched_yield();
+}
+
 SIM_WRAP(int, eventfd, unsigned count, int flags) {
   if (!this_process()) return __real_eventfd(count, flags);
   return Kernel::open(std::make_shared<sim::Counter>());

@@ -143,10 +143,11 @@ struct ReceiveQueue {
   };
   static constexpr uint32_t kCachedSges = 128;
 
-  std::atomic<uint16_t> head;  // as last rung
   ReceiveCounts counts;
+  std::atomic<uint16_t> head;  // as last rung
+  std::byte gap[64];           // The owner writes `head`, and its peers the rest.
 
-  alignas(64) Ring ring;  // The owner writes what is above, and its peers the rest.
+  Ring ring;
   Mutex lock;
   uint16_t next;
   // The ring is in another process, so requests are fetched several at a time.

@@ -16,12 +16,13 @@ struct Meeting {
     std::array<char, 64> endpoint;
   };
 
+  // The far side keeps writing these two, so the cards stand between them.
+  std::atomic<uint64_t> received;
   std::array<std::array<Card, kMostPeers>, 2> cards;
+  uint64_t word;  // Registered memory.
   std::array<std::atomic<int>, 2> steps;
   PackedKey key;
   pid_t far_process;
-  alignas(64) uint64_t word;                   // The far side's registered memory.
-  alignas(64) std::atomic<uint64_t> received;  // By the far side.
 };
 
 // The near party has one interface, and the far party one for each of its peers.

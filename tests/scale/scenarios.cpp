@@ -123,12 +123,11 @@ void full_host(const Group& near, const Group& far) {
       host.call(near);
       Talk& talk = *host.call(partner)[0];
       host.serve([&] { return tally->has_reset.load(); }, bell.get());
-      spy().first_callee = 0;
+      spy().favourite = inet_addr("127.0.0.16");
       talk.step();
       ++tally->posted;
       host.serve([&] { return talk.step(); });
-      const in_addr_t first = spy().first_callee;
-      tally->idle_first += first != 0 && first != inet_addr("127.0.0.16");
+      tally->idle_first += spy().overtakers != 0;
       ++tally->finished;
       host.serve();
     });
@@ -168,6 +167,7 @@ void peer_costs(const Group& near, const Group& far) {
   const PeerCosts costs = measure_peer_costs(near, far);
   std::printf("bytes: %.0f for an unused endpoint, %.0f for an idle peer, %.0f for its QP\n",
               costs.unused_endpoint, costs.idle_peer, costs.qp);
+  expect(costs.qp > 0 && costs.idle_peer > 0, "the weighing has gone wrong");
   expect(costs.idle_peer <= 16 * 1024, "an idle peer costs too much");
   expect(costs.unused_endpoint <= 512, "an unused endpoint costs more than its handle and key");
 }
@@ -221,6 +221,7 @@ int main(int argc, char** argv) try {
       {"peer-costs", peer_costs},
       {"stillness", stillness}};
   expect(argc == 4 && scenarios.contains(argv[1]), "usage: scale_test SCENARIO NEAR FAR");
+  outages().printed = true;
   const Group near = parse_group(argv[2], 0);
   scenarios.at(argv[1])(near, parse_group(argv[3], near.count));
   expect(outages().errors == 0, "an error was logged");

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
+#include <cstring>
+
 #include "system.hpp"
 
 namespace scale_test {
@@ -22,6 +24,12 @@ double weigh_qp(const std::function<ibv_qp*()>& create) {
     if (before == 0) before = footprint();
   }
   return static_cast<double>(footprint() - before) / (qps.size() - 1);
+}
+
+void note_contact(const void* ipv4) {
+  in_addr_t address = 0;
+  std::memcpy(&address, ipv4, sizeof address);
+  spy().awaited.compare_exchange_strong(address, 0);
 }
 
 }  // namespace
@@ -46,16 +54,24 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
     });
   }
   ++spy().qps;
-  return create(pd, wanted);
+  ibv_qp* qp = create(pd, wanted);
+  if (qp != nullptr && spy().favourite != 0) spy().awaited = spy().favourite.exchange(0);
+  return qp;
+}
+
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  static auto* const modify = scale_test::real(ibv_modify_qp, "ibv_modify_qp");
+  constexpr size_t kIpv4At = 12;
+  if ((mask & IBV_QP_AV) != 0) scale_test::note_contact(&attributes->ah_attr.grh.dgid.raw[kIpv4At]);
+  return modify(qp, attributes, mask);
 }
 
 int connect(int socket, const sockaddr* address, socklen_t length) {
   static auto* const call = scale_test::real(connect, "connect");
   if (address->sa_family == AF_INET) {
     ++spy().calls;
-    in_addr_t none = 0;
-    spy().first_callee.compare_exchange_strong(
-        none, reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr);
+    scale_test::note_contact(&reinterpret_cast<const sockaddr_in*>(address)->sin_addr);
+    spy().overtakers += spy().awaited != 0;
   }
   return call(socket, address, length);
 }

@@ -114,6 +114,8 @@ class Log {
   bool must_ask() const {
     return wanted_ > asked_ && std::min(wanted_, posted_) > std::max(asked_, acked_);
   }
+  // What ask() will say once a new frame has been added and posted.
+  bool next_frame_asks() const { return wanted_ > std::max(asked_, acked_); }
   bool ask() {
     if (!must_ask()) [[likely]] {
       return false;

@@ -33,11 +33,17 @@ Buffers::Chunk::Chunk(Pins& pins, size_t count)
     : memory(map_chunk()), pin(pins, memory.get(), kChunkSize, false), buffers(count) {}
 
 void Buffers::gather() {
+  free_.splice(received_);
   free_.for_each([this](Buffer& buffer) {
     if (buffer.pin != &chunks_.front()->pin) return;
     BufferList::remove(buffer);
     give(buffer);
   });
+}
+
+void Buffers::restock() {
+  free_.splice(received_);
+  if (free_.empty()) grow();
 }
 
 void Buffers::grow() {

@@ -41,11 +41,14 @@ class Buffers {
 
   Buffer& take() {
     if (free_.empty()) [[unlikely]] {
-      grow();
+      restock();
     }
-    return *free_.pop_front();
+    return free_.take_front();
   }
   void give(Buffer& buffer) { free_.push_front(buffer); }
+  // Receives go round by themselves, so that a send finds its buffer in this core's cache alone.
+  Buffer& take_for_receive() { return received_.empty() ? take() : received_.take_front(); }
+  void give_received(Buffer& buffer) { received_.push_front(buffer); }
   // Has the first chunk's buffers taken first, so that a new epoch can start on one pin.
   void gather();
 
@@ -58,6 +61,7 @@ class Buffers {
     std::vector<Buffer> buffers;
   };
 
+  void restock();
   void grow();
 
   Pins& pins_;
@@ -65,6 +69,7 @@ class Buffers {
   size_t stride_;
   std::vector<std::unique_ptr<Chunk>> chunks_;
   BufferList free_;
+  BufferList received_;  // Free too.
 };
 
 }  // namespace rebound::transport

@@ -140,13 +140,16 @@ class Channel : public protocol::Hook<Due>,
   inline bool joins_open_frame(uint64_t sender, protocol::Cargo cargo, size_t length) const;
   inline std::byte* append(protocol::Kind kind, size_t length, const protocol::Range& range);
   // Opens a frame for this record and those after it. False if the record should go alone.
-  inline bool share_frame(Sender& sender, protocol::Cargo cargo, size_t length);
+  inline bool share_frame(Sender& sender, protocol::Cargo cargo, size_t length,
+                          bool behind_put = false);
   inline void log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo);
   inline void send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
                          const protocol::Range& range);
   inline bool is_ready(const Buffer& frame) const;
-  // Posts the log's next entry, which is ready, behind a request that is prepared already.
-  inline void post_frame(Buffer& frame, ibv_send_wr* ahead = nullptr);
+  inline bool is_pinned_or_inline(const Buffer& frame) const;
+  // These post a frame that is ready, behind a request that is prepared already.
+  inline void post_frame(Buffer& frame, uint64_t number, bool wants_ack, ibv_send_wr* ahead);
+  inline void post_next(Buffer& frame, ibv_send_wr* ahead = nullptr);
   inline void post(ibv_send_wr& first);
 
   // channel_send.cpp
@@ -208,6 +211,7 @@ class Channel : public protocol::Hook<Due>,
   protocol::Log log_;
   protocol::Inbound inbound_;
   Run run_;
+  uint64_t last_tail_ = 0;  // The frame that ends the latest zero-copy put.
   size_t tails_cover_ = 0;  // Bytes of the puts whose tails are in the open frame.
 
   TransferList held_;     // With the NIC, in the order of posting.

@@ -27,7 +27,7 @@ Entry* Channel::next_to_post(size_t requests) {
       moved = post_transfer(static_cast<Transfer&>(*entry), settling);
     } else if (auto& frame = static_cast<Buffer&>(*entry); is_ready(frame) || make_ready(frame)) {
       if (&frame == open_) open_ = nullptr;
-      post_frame(frame);
+      post_next(frame);
     } else {
       moved = false;
     }
@@ -157,7 +157,7 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
   }
   if (tail && tail != open_ && tail->type == Entry::Type::kFrame &&
       is_ready(static_cast<Buffer&>(*tail))) {
-    post_frame(static_cast<Buffer&>(*tail), chain.data());
+    post_next(static_cast<Buffer&>(*tail), chain.data());
   } else {
     post(chain[0]);
   }

@@ -35,7 +35,9 @@ Failure refusal(const protocol::KeyReply& reply) {
     __builtin_prefetch(buffer.frame);
     buffer.queue->complete(buffer);
     if (!channel) mark<"a frame arrives on a stopped link">();
-    if (!channel || !channel->receive(buffer, completion.byte_len)) buffers_.give(buffer);
+    if (!channel || !channel->receive(buffer, completion.byte_len)) {
+      buffers_.give_received(buffer);
+    }
   }
 }
 

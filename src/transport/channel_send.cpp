@@ -57,12 +57,11 @@ void Channel::open_frame(uint64_t sender, Cargo cargo) {
 void Channel::end_burst(bool full) {
   const uint32_t operations = std::exchange(open_, nullptr)->operations;
   if (!std::exchange(bursting_, false)) return;
-  pump();
-  interface_.pacer_.sent_packed(run_, operations, full);
+  interface_.pacer_.send_packed(run_, operations, full, [this] { pump(); });
 }
 
 // Programs wait for the end of a put, so the CPU stores it, once; that also retires the WRITE.
-// In a burst the WRITEs go at once, and their tails follow in one frame.
+// Behind another put the WRITEs go at once, and their tails follow in one frame.
 bool Channel::put(Sender& sender, Transfer& transfer, uint64_t address) {
   if (!accepts(sender, Cargo::kStores)) return false;
   const size_t length = total_length(transfer);
@@ -71,12 +70,12 @@ bool Channel::put(Sender& sender, Transfer& transfer, uint64_t address) {
   const size_t record = sizeof(Target) + tail;
   const bool shared = (joins_open_frame(sender.id, Cargo::kStores, record) &&
                        tails_cover_ < kTailsLimit && log_.may_share(*open_, range, tail)) ||
-                      share_frame(sender, Cargo::kStores, record);
+                      share_frame(sender, Cargo::kStores, record, !acked(last_tail_));
   Buffer* alone = shared ? nullptr : &interface_.buffers_.take();
 
   transfer.sender = sender.id;
   log_.add_write(transfer, range, tail, open_);
-  log_.want_ack(transfer.number);
+  log_.want_ack(last_tail_ = transfer.number);
   std::byte* body = shared ? append(Kind::kPut, record, {}) : alone->body();
   const Target target{transfer.key.region, range.end - tail};
   std::memcpy(body, &target, sizeof target);
@@ -84,6 +83,7 @@ bool Channel::put(Sender& sender, Transfer& transfer, uint64_t address) {
   if (shared) {
     tails_cover_ += length;
     pump();
+    Pacer<>::packed_tail(run_);
   } else {
     alone->length = static_cast<uint32_t>(record);
     send_alone(sender, *alone, Kind::kPut, {});

@@ -38,6 +38,17 @@ class Pacer {
     return false;
   }
 
+  // Before a zero-copy put behind an unacknowledged one. Its tail can wait for a poll, burst or
+  // not, as the program has to poll for its completion.
+  bool should_pack_tail(Run& run) const {
+    if (penalty_ != 0) return false;
+    run.spares = kSpares;
+    run.operations = 0;
+    return true;
+  }
+  // After its WRITE, which can take long to post.
+  static void packed_tail(Run& run) { run.packed_since = Source::now(); }
+
   // At a poll: whether the open frame may wait on, as the program polls after each of its sends.
   static bool spares(Run& run, uint32_t operations, uint64_t polls) {
     const uint32_t added = operations - std::exchange(run.operations, operations);
@@ -54,13 +65,15 @@ class Pacer {
     cost_ = ended_ - std::exchange(began_, kNever);
   }
 
-  // After posting a burst's frame. A program that leaves one waiting while it computes loses more
+  // Around posting a burst's frame. A program that leaves one waiting while it computes loses more
   // than packing gains, so for a while only long bursts are packed.
-  void sent_packed(const Run& run, uint32_t operations, bool full) {
-    const Time since = std::max(run.packed_since, ended_);
-    ended_ = Source::now();
+  template <class Post>
+  void send_packed(const Run& run, uint32_t operations, bool full, Post post) {
     const Duration allowed = std::max(kStranded, 64 * std::min(cost_, kLongestGap));
-    if (!full && ended_ - since > allowed + operations * cost_) penalty_ = kPenalty;
+    const Time since = std::max(run.packed_since, ended_);
+    if (!full && Source::now() - since > allowed + operations * cost_) penalty_ = kPenalty;
+    post();
+    ended_ = Source::now();
   }
 
  private:

@@ -14,7 +14,7 @@ Pin* ReceiveQueue::refill(Epoch& epoch) {
     std::array<ibv_recv_wr, kBatch> requests;
     size_t count = 0;
     for (; count < kBatch; ++count) {
-      Buffer& buffer = buffers_.take();
+      Buffer& buffer = buffers_.take_for_receive();
       if (!buffer.pin->ready()) {
         lacking = buffer.pin;
         buffers_.give(buffer);

@@ -32,11 +32,14 @@ std::byte* Channel::append(protocol::Kind kind, size_t length, const protocol::R
 }
 
 // What cannot leave at once loses nothing by sharing a frame.
-bool Channel::share_frame(Sender& sender, protocol::Cargo cargo, size_t length) {
+bool Channel::share_frame(Sender& sender, protocol::Cargo cargo, size_t length, bool behind_put) {
   close_frame(true);
   if (length > pack_limit(cargo)) return false;
   if (confirmed_ && log_.all_posted()) [[likely]] {
-    if (!interface_.pacer_.should_pack(run_, interface_.polls())) return false;
+    Pacer<>& pacer = interface_.pacer_;
+    if (!(behind_put && pacer.should_pack_tail(run_)) &&
+        !pacer.should_pack(run_, interface_.polls()))
+      return false;
     bursting_ = true;
   }
   open_frame(sender.id, cargo);
@@ -49,8 +52,12 @@ void Channel::log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo) 
   log_.add_frame(buffer, cargo);
 }
 
+bool Channel::is_pinned_or_inline(const Buffer& frame) const {
+  return link_->fits_inline(frame_size(frame)) || frame.pin->ready();
+}
+
 bool Channel::is_ready(const Buffer& frame) const {
-  return !frame.cancelled && (link_->fits_inline(frame_size(frame)) || frame.pin->ready());
+  return !frame.cancelled && is_pinned_or_inline(frame);
 }
 
 void Channel::post(ibv_send_wr& first) {
@@ -59,9 +66,8 @@ void Channel::post(ibv_send_wr& first) {
   }
 }
 
-void Channel::post_frame(Buffer& frame, ibv_send_wr* ahead) {
-  log_.advance(frame);
-  const protocol::Header header = inbound_.header(frame.kind, frame.number, log_.ask());
+void Channel::post_frame(Buffer& frame, uint64_t number, bool wants_ack, ibv_send_wr* ahead) {
+  const protocol::Header header = inbound_.header(frame.kind, number, wants_ack);
   const bool fits = link_->fits_inline(frame_size(frame));
   ibv_sge segment{reinterpret_cast<uintptr_t>(frame.frame), frame_size(frame),
                   fits ? 0 : frame.pin->lkey()};
@@ -72,15 +78,26 @@ void Channel::post_frame(Buffer& frame, ibv_send_wr* ahead) {
   post(ahead ? *ahead : request);
 }
 
+void Channel::post_next(Buffer& frame, ibv_send_wr* ahead) {
+  log_.advance(frame);
+  post_frame(frame, frame.number, log_.ask(), ahead);
+}
+
+// If nothing is in its way, it is posted first, and logged while it travels.
 void Channel::send_alone(Sender& sender, Buffer& buffer, protocol::Kind kind,
                          const protocol::Range& range) {
   const protocol::Cargo cargo = protocol::cargo_of(kind);
-  const bool clear = confirmed_ && log_.is_clear() && link_->can_post();
   buffer.kind = kind;
+  const bool at_once =
+      confirmed_ && log_.is_clear() && is_pinned_or_inline(buffer) && link_->can_post();
+  if (at_once) [[likely]] {
+    post_frame(buffer, log_.frames() + 1, log_.next_frame_asks(), nullptr);
+  }
   log_frame(buffer, sender.id, cargo);
   log_.add_operation(buffer, cargo, range);
-  if (clear && is_ready(buffer)) [[likely]] {
-    post_frame(buffer);
+  if (at_once) [[likely]] {
+    log_.advance(buffer);
+    log_.ask();
   } else {
     pump();
   }

@@ -108,7 +108,7 @@ inline unsigned Iface::deliver() {
   const bool news = core_.take_news();
   int frames = 0;
   while (transport::Buffer* frame = core_.take_message()) {
-    if (!deliver_messages(*frame, count)) core_.buffers().give(*frame);
+    if (!deliver_messages(*frame, count)) core_.buffers().give_received(*frame);
     if (++frames < kFramesPerProgress) continue;
     core_.post_news();
     break;
@@ -189,7 +189,7 @@ void Iface::release_kept(uct_recv_desc_t* kept, void* descriptor) {
   transport::Interface& core = static_cast<Kept*>(kept)->iface->core_;
   const auto* prefix = static_cast<std::byte*>(descriptor) - kKeptPrefix;
   const std::lock_guard lock(core.lock());
-  core.buffers().give(*static_cast<transport::Buffer*>(protocol::load<void*>(prefix)));
+  core.buffers().give_received(*static_cast<transport::Buffer*>(protocol::load<void*>(prefix)));
 }
 
 ucs_status_t Iface::flush() {

@@ -201,10 +201,10 @@ TEST_F(Pacing, APauseBeginsANewBurst) {
 
 TEST_F(Pacing, ABurstIsPackedUnlessTheProgramLeftOneWaiting) {
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
-  pacer.sent_packed(runs[0], 1, false);
+  pacer.send_packed(runs[0], 1, false, [] {});
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
   TestClock::time += 1ms;
-  pacer.sent_packed(runs[0], 1, false);
+  pacer.send_packed(runs[0], 1, false, [] {});
   EXPECT_GT(sent_alone_in_a_burst(), 200);
   for (int i = 0; i < 256; ++i) sent_alone_in_a_burst();
   EXPECT_EQ(sent_alone_in_a_burst(), 2);

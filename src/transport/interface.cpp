@@ -7,25 +7,30 @@ namespace rebound::transport {
 std::shared_ptr<Channel> Interface::channel_to(const protocol::InterfaceAddress& far) {
   static std::atomic<uint64_t> last_generation = 0;
   if (const auto found = channels_.find(far.token); found != channels_.end()) return found->second;
-  auto channel = std::make_shared<Channel>(*this, far, ++last_generation);
+  // The program's word for the address goes before a caller's.
+  const auto unspoken = unspoken_.find(far.token);
+  const bool known = unspoken != unspoken_.end();
+  auto channel = std::make_shared<Channel>(*this, known ? unspoken->second.front()->far : far,
+                                           ++last_generation);
   channels_.emplace(far.token, channel);
-  if (const auto waiting = unspoken_.extract(far.token)) {
-    while (Sender* sender = waiting.mapped().pop_front()) channel->attach(*sender);
-  }
+  if (!known) return channel;
+  while (Sender* sender = unspoken->second.pop_front()) channel->attach(*sender);
+  unspoken_.erase(unspoken);
   return channel;
 }
 
-void Interface::add_sender(Sender& sender, uint64_t far_token) {
-  const auto found = channels_.find(far_token);
-  found != channels_.end() ? found->second->attach(sender) : unspoken_[far_token].push_back(sender);
+void Interface::add_sender(Sender& sender, const protocol::InterfaceAddress& far) {
+  sender.far = far;
+  const auto found = channels_.find(far.token);
+  found != channels_.end() ? found->second->attach(sender) : unspoken_[far.token].push_back(sender);
 }
 
-void Interface::remove_sender(Sender& sender, uint64_t far_token) {
+void Interface::remove_sender(Sender& sender) {
   protocol::List<Sender, Attached>::remove(sender);
   protocol::List<Sender, Failing>::remove(sender);
   const std::shared_ptr<Channel> channel = std::move(sender.channel);
   if (!channel) {
-    if (unspoken_.at(far_token).empty()) unspoken_.erase(far_token);
+    if (unspoken_.at(sender.far.token).empty()) unspoken_.erase(sender.far.token);
   } else if (channel.use_count() == 2 && channel->is_unused()) {
     forget(*channel);  // But for the table, nobody holds it: recovery has never seen it.
   }

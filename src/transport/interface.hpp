@@ -40,8 +40,8 @@ class Interface {
   // For the program.
 
   // A sender joins the channel to that interface as soon as there is one, to share its fate.
-  void add_sender(Sender& sender, uint64_t far_token);
-  void remove_sender(Sender& sender, uint64_t far_token);
+  void add_sender(Sender& sender, const protocol::InterfaceAddress& far);
+  void remove_sender(Sender& sender);
 
   // Polls the hardware. If it returns true, take what there is, and then settle_after_poll().
   // Chores wait for a poll that finds nothing: by then the program has sent its answer.

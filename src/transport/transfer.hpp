@@ -30,6 +30,7 @@ struct Failing;
 
 // What a channel knows of one of the endpoints that share it.
 struct Sender : protocol::Hook<Attached>, protocol::Hook<Failing> {
+  protocol::InterfaceAddress far{};
   std::shared_ptr<Channel> channel;  // Null while neither side has spoken.
   uint64_t id = 0;
   uint64_t last_frame = 0;

@@ -34,13 +34,13 @@ ucs_status_t status_of(Fault fault) {
 
 }  // namespace
 
-Endpoint::Endpoint(Iface& owner, const protocol::InterfaceAddress& far)
-    : uct_ep_t{&owner}, owner_(owner), fences_(owner.fences()), far_(far) {
-  owner.core().add_sender(*this, far.token);
+Endpoint::Endpoint(Iface& owner, const protocol::InterfaceAddress& address)
+    : uct_ep_t{&owner}, owner_(owner), fences_(owner.fences()) {
+  owner.core().add_sender(*this, address);
 }
 
 void Endpoint::start_channel() {
-  owner_.core().channel_to(far_);
+  owner_.core().channel_to(far);
 }
 
 // UCP's fence jumps the pending queue, so it could stand between any two of those requests.
@@ -200,7 +200,7 @@ void Endpoint::close() {
     operation->is_flush ? finish(*operation, error_) : complete(*operation);
     lock.lock();
   }
-  core.remove_sender(*this, far_.token);
+  core.remove_sender(*this);
   lock.unlock();
   purge_pending(nullptr, nullptr);
   protocol::List<Endpoint, Waiting>::remove(*this);

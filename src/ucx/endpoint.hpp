@@ -32,10 +32,9 @@ class Endpoint : public uct_ep_t,
                  public protocol::Hook<Waiting> {
  public:
   // Under the lock.
-  Endpoint(Iface& owner, const protocol::InterfaceAddress& far);
+  Endpoint(Iface& owner, const protocol::InterfaceAddress& address);
 
   Iface& owner() const { return owner_; }
-  const protocol::InterfaceAddress& far() const { return far_; }
 
   // Runs start(channel) under the lock, unless it would overtake a pending request. `start` says
   // whether the channel took the operation. These two are in submit.hpp.
@@ -89,7 +88,6 @@ class Endpoint : public uct_ep_t,
   bool has_turn_ = false;  // The request being dispatched has not sent yet.
   protocol::List<Pending> pending_;
   protocol::List<Operation> operations_;  // Oldest first.
-  const protocol::InterfaceAddress far_;
 };
 
 }  // namespace rebound::ucx

@@ -49,7 +49,7 @@ class Callee : public Host {
 
   // Whatever it has been told, it can close in bounded time.
   ~Callee() {
-    if (channel) connector.interface().remove_sender(sender, channel->far().token);
+    if (channel) connector.interface().remove_sender(sender);
     connector.close();
     connector.disown();
     for (int turn = 0; !connector.finished(); ++turn) {

@@ -155,7 +155,7 @@ class Keyring {
     }
     require(wired_.interface.take_finished() == &get, "the get finishes");
     wired_.interface.buffers().give(*get.bounce);
-    wired_.interface.remove_sender(sender, kFarInterface.token);
+    wired_.interface.remove_sender(sender);
 
     if (key.epoch != far_epoch_ && !grants_.contains(key.region)) {
       reached("a refused key");

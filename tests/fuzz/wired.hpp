@@ -17,7 +17,7 @@ class Wired : public Host {
   }
   ~Wired() {
     end();
-    interface.remove_sender(sender, kFarInterface.token);
+    interface.remove_sender(sender);
     links_.stop();
     links_.destroy();
     links_.release();

@@ -49,7 +49,7 @@ void Flow::open(Program& program) {
   initiator_ = &program;
   local_ = program.node.add_region(ledger.local(), Ledger::kSize - Ledger::kGuard);
   const Program::Guard lock(program);
-  program.core().add_sender(*this, target.address.token);
+  program.core().add_sender(*this, target.address);
   after_outage_ = !channel && job_.outage.host && now() > job_.outage.end + 5s;
   program.core().channel_to(target.address);
   if (after_outage_) mark<"sim: a new channel begins after a time-out">();
@@ -292,7 +292,7 @@ void Flow::close() {
     transport::TransferList::remove(transfer);
     complete(transfer);
   }
-  initiator_->core().remove_sender(*this, target.address.token);
+  initiator_->core().remove_sender(*this);
   lock.reset();
   initiator_->node.device().regions().remove(*local_.region);
   local_.pin.reset();

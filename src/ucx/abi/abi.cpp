@@ -183,7 +183,7 @@ int reaches(uct_iface_h iface, const ReachParams* params) {
 #if REBOUND_UCX >= 16
 int is_connected(uct_ep_h ep, const ConnectedParams* params) {
   return int{(params->fields & ConnectedParams::kHasIface) != 0 && params->iface &&
-             static_cast<Endpoint*>(ep)->far().token ==
+             static_cast<Endpoint*>(ep)->far.token ==
                  protocol::load<protocol::InterfaceAddress>(params->iface).token};
 }
 

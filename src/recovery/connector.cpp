@@ -57,6 +57,7 @@ Time Connector::step(Time now, const std::string& obstacle) {
     next = std::min(next, keep_queues(now));
     linger_promise_.set_value();
   }
+  interface_.want_cpu(site_.paused != 0 || !site_.calling.empty() || site_.agenda.has_ready());
   return std::min(next, site_.agenda.next(now));
 }
 

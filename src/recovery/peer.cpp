@@ -143,6 +143,7 @@ void Peer::stop(const std::string& cause, Time now) {
 
 void Peer::report_outage() {
   if (const auto outage = std::exchange(unreported_, std::nullopt)) {
+    ++site_.paused;
     site_.commons.outage.begin(site_.interface.port().name, outage->first, outage->second);
   }
 }
@@ -283,6 +284,7 @@ void Peer::come_up(Time now) {
 void Peer::end_outage(bool restored, Time now) {
   if (!std::exchange(in_outage_, false)) return;
   report_outage();
+  --site_.paused;
   site_.commons.outage.end(restored, restored && up_ ? replayed_ : 0, now);
 }
 

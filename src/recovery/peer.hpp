@@ -33,6 +33,7 @@ struct Site {
   protocol::List<Peer, Stalled> stalled;
   protocol::List<Peer, Calling> calling;
   size_t living = 0;   // Peers that are not ending.
+  size_t paused = 0;  // Peers that have reported an outage.
   bool parks = false;  // A link has been given up for its QP, on either side.
   std::optional<Time> closing;
 };

@@ -32,6 +32,7 @@ endfunction()
 add_scale_test(resets resets "32@0 32@1" "")
 add_scale_test(no-srq resets "8@0 8@1" "32@0 32@1" --no-srq --chip hip08)
 add_scale_test(star star "1@0 100@1" "1@0 1000@1" --flavor proposal)
+add_scale_test(full-host full-host "7@1 128@0" "15@1 128@0")
 add_scale_test(peer-costs peer-costs "8@0 32@1" "1@0 1000@1")
 add_scale_test(stillness stillness "4@0 4@1" "32@0 32@1")
 

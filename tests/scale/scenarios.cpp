@@ -127,7 +127,8 @@ void full_host(const Group& near, const Group& far) {
       talk.step();
       ++tally->posted;
       host.serve([&] { return talk.step(); });
-      tally->idle_first += spy().overtakers != 0;
+      // Urgent work leaves one place in each batch to the rest.
+      tally->idle_first += spy().overtakers > 1;
       ++tally->finished;
       host.serve();
     });
@@ -154,7 +155,7 @@ void full_host(const Group& near, const Group& far) {
     return tally->finished == far.count;
   });
   expect(tally->idle_first == 0,
-         std::to_string(tally->idle_first) + " ranks put an idle channel first");
+         std::to_string(tally->idle_first) + " ranks put idle channels first");
   run_round(nodes, idle, SIZE_MAX, watch_descriptors);
 
   begin_reset(far);

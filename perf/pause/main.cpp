@@ -170,6 +170,7 @@ class Conductor {
       : near_(near),
         sender_([&](const Line& line) { serve(line, true, near); }),
         receiver_([&](const Line& line) { serve(line, false, far); }) {
+    for (const int end : between_) close(end);  // A rank must see the other one die.
     if (hns_emu::present()) return;
     require(access("/run/rxe-vm", F_OK) == 0 && (near == "rxe0" || near == "rxe1"),
             "it runs under hns-emu, or in the rig with one of its devices");
@@ -194,6 +195,7 @@ class Conductor {
 
   [[noreturn]] void serve(const Line& conductor, bool sends, const std::string& own) const {
     const Line peer(between_[sends]);
+    close(between_[!sends]);
     for (;;) {
       const auto trial = conductor.hear<Trial>();
       const Rank rank{conductor, peer, trial, trial.both_ends ? near_ : own};

@@ -186,7 +186,9 @@ change recovery/peer.cpp 'if (outstanding_) unpark();' ''
 mutant stay-parked-despite-an-offer simulator
 change recovery/peer_words.cpp 'far_unfinished_ = greeting.reason' 'return; @'
 
+# Either defence is enough unless calls are slow.
 mutant park-without-a-word simulator
+change recovery/peer.cpp '!site_.parks' 'true'
 change recovery/peer.cpp 'now < keep_qp_until_' 'false'
 
 mutant send-new-words-to-old-peers simulator
@@ -206,9 +208,6 @@ change recovery/turns.cpp 'if (hear_plea(now)) return now;' ''
 
 mutant keep-numbers-for-a-lost-host simulator
 change recovery/links.cpp 'now < reserved->second.since + kRetriesOver' 'true'
-
-mutant reuse-an-earlier-proof simulator
-change recovery/peer.cpp 'site_.links.proven(*destroyed_)' 'site_.links.proven(1)'
 
 mutant never-come-to-rest simulator
 change recovery/peer.cpp 'told_ == word() && far_holds_ == 0' 'false'

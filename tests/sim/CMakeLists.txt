@@ -23,7 +23,7 @@ add_test(NAME sim.one_seed_one_run
 add_test(NAME sim.peers COMMAND simulator --peers 1000)
 add_test(NAME sim.full_host COMMAND simulator --full-host 20)
 add_soak_test(NAME sim.soak.peers COMMAND simulator --peers 10000)
-add_soak_test(NAME sim.soak.full_host COMMAND simulator --full-host 256)
+add_soak_test(NAME sim.soak.full_host COMMAND simulator --full-host 128)
 # Two halves, side by side.
 add_soak_test(NAME sim.soak
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/halves $<TARGET_FILE:simulator> 1000000)

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "recovery/listener.hpp"
 #include "run.hpp"
 
 namespace sim {
@@ -13,6 +14,7 @@ namespace {
 constexpr uint64_t kSeed = 1;
 constexpr size_t kRanks = 128;
 constexpr Duration kOutage = 20s;  // Of a full host.
+constexpr double kListenerRoom = recovery::Listener::kMaxCallers;
 constexpr uint32_t kBurst = 4;
 constexpr size_t kBusyOneIn = 16;  // At each end.
 // With ten times the peers. What is quadratic grows some 40 times at the smallest size tested.
@@ -225,8 +227,8 @@ void FullHost::direct() {
   bound("calls a second in the outage, for each channel with work",
         (calls_until_back - calls_before) / busy / (kOutage / 1s), 5);
   bound("calls after the outage, for each channel", (calls() - calls_until_back) / channels, 4);
-  bound("callers waiting at a rank's listener", peak(ranks_, &Usage::callers), 64);
-  bound("callers waiting at a peer's listener", peak(peers_, &Usage::callers), kRanks);
+  bound("callers waiting at a rank's listener", peak(ranks_, &Usage::callers), kListenerRoom);
+  bound("callers waiting at a peer's listener", peak(peers_, &Usage::callers), kListenerRoom);
   exchange();
   finish();
   bound("calls under way in one process",

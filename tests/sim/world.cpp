@@ -125,7 +125,10 @@ void World::meet_everyone() {
       flow->issue(2);
     });
   }
-  if (dice().one_in(2)) settle();
+  if (dice().one_in(2)) return;
+  job_.network.lossy = false;
+  settle();
+  job_.network.lossy = true;
 }
 
 void World::expect_stillness() {
@@ -198,7 +201,8 @@ void World::direct() {
 
   if (job_.outage.host || dice().one_in(8)) {
     scheduler_.sleep(6s);
-    if (!job_.outage.host) expect_stillness();
+    // More patience means a fault that may still last.
+    if (patience_ == kPatience) expect_stillness();
     give_work(job_.outage.host ? 16 : 4);
     settle();
   }

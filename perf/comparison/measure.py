@@ -21,7 +21,7 @@ from .tiers import EMULATOR, RIG, Tier
 EXTRA_SCRIPTS = {
     "scale": "perf/scale/report",
     "simulator": "perf/simulator-report",
-    "instructions": "perf/instructions",
+    "fast path": "perf/fast_path/report",
     "pause": "perf/pause/report",  # Last, as it resets the rig's device.
 }
 EXTRA_PATIENCE_S = 300

@@ -164,6 +164,7 @@ constexpr std::array kSteps{
 // With the clock stopped, no timer runs and every burst is one, however slow the machine is.
 void count(Ends& ends) {
   constexpr int kRuns = 256;
+  std::this_thread::sleep_for(100ms);  // What is left of connecting ends.
   clock_gettime(CLOCK_MONOTONIC, &stopped_at);
   clock_stopped = true;
   for (int i = 0; i < 2 * kRuns; ++i) ends.ping_pong(0);

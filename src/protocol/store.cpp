@@ -47,9 +47,10 @@ bool put_ending_in(uint64_t address, Bytes data) {
 
 uint64_t Store::execute() const {
   const uint64_t at = target.address;
-  if (atomic) {
-    return atomic->wide ? apply<uint64_t>(atomic->op, at, data)
-                        : apply<uint32_t>(atomic->op, at, data);
+  if (is_atomic()) {
+    const Atomic atomic = Atomic::of(kind);
+    return atomic.wide ? apply<uint64_t>(atomic.op, at, data)
+                       : apply<uint32_t>(atomic.op, at, data);
   }
   if (!put_ending_in<uint64_t>(at, data) && !put_ending_in<uint32_t>(at, data) &&
       !put_ending_in<uint16_t>(at, data)) {

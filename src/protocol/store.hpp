@@ -14,6 +14,11 @@ struct Atomic {
   bool wide;  // 64 bits, not 32.
   bool fetch;
 
+  static constexpr Atomic of(Kind kind) {
+    const auto bits =
+        static_cast<uint8_t>(static_cast<int>(kind) - static_cast<int>(Kind::kAtomic));
+    return {static_cast<Op>(bits >> 2), (bits & 2) != 0, (bits & 1) != 0};
+  }
   constexpr Kind kind() const {
     return static_cast<Kind>(static_cast<int>(Kind::kAtomic) | static_cast<int>(op) << 2 |
                              int{wide} << 1 | int{fetch});
@@ -26,31 +31,33 @@ struct Atomic {
 // A put or an atomic, as the target's CPU executes it.
 struct Store {
   Target target;
-  std::optional<Atomic> atomic;
+  Kind kind;
   Bytes data;
 
   // Empty if the record is malformed, or an atomic is misaligned.
   static std::optional<Store> parse(Kind kind, Bytes body);
+  // For a record that has been parsed before.
+  static Store read(Kind kind, Bytes body) {
+    return {load<Target>(body.data()), kind, body.subspan(sizeof(Target))};
+  }
 
-  size_t length() const { return atomic ? atomic->width() : data.size(); }
+  bool is_atomic() const { return kind != Kind::kPut; }
+  bool fetches() const { return is_atomic() && Atomic::of(kind).fetch; }
+  size_t length() const { return is_atomic() ? Atomic::of(kind).width() : data.size(); }
 
   // The caller has checked the target. Returns an atomic's old value.
   uint64_t execute() const;
 };
 
 inline std::optional<Store> Store::parse(Kind kind, Bytes body) {
-  const auto target = protocol::parse<Target>(body);
-  if (!target) return std::nullopt;
-  const Bytes data = body.subspan(sizeof(Target));
-  if (kind == Kind::kPut) return Store{*target, std::nullopt, data};
-
-  const int bits = static_cast<int>(kind) - static_cast<int>(Kind::kAtomic);
-  if (bits < 0 || bits >> 2 > static_cast<int>(Atomic::Op::kCompareSwap)) return std::nullopt;
-  const Atomic atomic{static_cast<Atomic::Op>(bits >> 2), (bits & 2) != 0, (bits & 1) != 0};
-  if (data.size() != atomic.operand_bytes() || target->address % atomic.width() != 0) {
-    return std::nullopt;
-  }
-  return Store{*target, atomic, data};
+  if (body.size() < sizeof(Target)) return std::nullopt;
+  const Store store = read(kind, body);
+  if (!store.is_atomic()) return store;
+  const Atomic atomic = Atomic::of(kind);
+  const bool sound = kind >= Kind::kAtomic && atomic.op <= Atomic::Op::kCompareSwap &&
+                     store.data.size() == atomic.operand_bytes() &&
+                     (store.target.address & (atomic.width() - 1)) == 0;
+  return sound ? std::optional(store) : std::nullopt;
 }
 
 }  // namespace rebound::protocol

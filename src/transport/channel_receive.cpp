@@ -177,8 +177,7 @@ void Channel::take_replies(const Buffer& frame) {
     const auto store = protocol::Store::parse(kind, body);
     if (!store) return false;
     if (store->target.region != id) region = regions.find(id = store->target.region);
-    return region &&
-           region->allows(store->target.address, store->length(), store->atomic.has_value());
+    return region && region->allows(store->target.address, store->length(), store->is_atomic());
   };
   if (!protocol::for_each_record(frame.kind, frame.bytes(), permitted)) {
     mark<"a frame of stores is refused">();
@@ -191,9 +190,9 @@ void Channel::take_replies(const Buffer& frame) {
   protocol::Reply result{static_cast<uint32_t>(inbound_.received()), 0, 0};
   try {
     protocol::for_each_record(frame.kind, frame.bytes(), [&](Kind kind, Bytes body) {
-      const protocol::Store store = protocol::Store::parse(kind, body).value_or(protocol::Store{});
+      const auto store = protocol::Store::read(kind, body);
       result.value = store.execute();
-      if (store.atomic && store.atomic->fetch) reply(result);
+      if (store.fetches()) reply(result);
       ++result.index;
       return true;
     });

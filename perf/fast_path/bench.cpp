@@ -76,6 +76,12 @@ class Ends {
   void put() { transfer(uct_ep_put_zcopy); }
   void get() { transfer(uct_ep_get_zcopy); }
 
+  void zero_copy_puts() {
+    const uct_iov_t iov = source_.iov(0, kLarge);
+    burst(
+        [&] { return uct_ep_put_zcopy(ep(), &iov, 1, target_.address(), target_.key(), nullptr); });
+  }
+
  private:
   uct_ep_h ep() const { return ends_.first.get(); }
 
@@ -158,6 +164,7 @@ constexpr std::array kSteps{
     Step{"add-in-burst", kBurst, [](Ends& ends) { ends.adds(); }},
     Step{"fetch-add", 1, [](Ends& ends) { ends.fetch(); }},
     Step{"zero-copy-put", 1, [](Ends& ends) { ends.put(); }},
+    Step{"zero-copy-put-in-burst", kBurst, [](Ends& ends) { ends.zero_copy_puts(); }},
     Step{"zero-copy-get", 1, [](Ends& ends) { ends.get(); }},
 };
 

@@ -48,5 +48,9 @@ foreach(device hns_0 hns_1)
 endforeach()
 
 add_ucp_test(ucp.perftest ucx perftest together)
+# Before 1.16, UCP's threshold for puts is a constant.
+if(UCX_VERSION VERSION_GREATER_EQUAL 1.16)
+  add_ucp_test(ucp.thresholds ucx thresholds)
+endif()
 add_ucp_test(ucp.soak.perftest soak perftest each)
 add_ucp_test(rig.soak.ucp soak rig)

@@ -153,6 +153,7 @@ using LongOutage = Resets;
 TEST_F(LongOutage, FailsTheEndpointOnceAndThenAllowsANewOne) {
   const Memory remote(far, 4096);
   const Memory local(near, 4096);
+  const Endpoint unused = far.connect(near.address());
   await_outage();
   Completion put;
   const uct_iov_t iov = local.iov(0, 4096);
@@ -163,6 +164,9 @@ TEST_F(LongOutage, FailsTheEndpointOnceAndThenAllowsANewOne) {
   EXPECT_EQ(put.status, UCS_ERR_ENDPOINT_TIMEOUT);
   EXPECT_EQ(try_send(ep.get(), {1}), UCS_ERR_ENDPOINT_TIMEOUT);
   EXPECT_EQ(near.failures, (decltype(near.failures){{ep.get(), UCS_ERR_ENDPOINT_TIMEOUT}}));
+  // A program that only receives must hear of it too.
+  progress_until(both, [&] { return !far.failures.empty(); });
+  EXPECT_EQ(far.failures, (decltype(far.failures){{unused.get(), UCS_ERR_ENDPOINT_TIMEOUT}}));
 
   progress_until(both, [&] {
     const Endpoint again = near.connect(far.address());

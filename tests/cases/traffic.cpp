@@ -351,8 +351,13 @@ void send_past_a_failure(
   require(accepted != 0 && put.status < 0, "the put fails with operations behind it");
   require(call(ep.get(), local, remote) == put.status && flush(scene.both, ep.get()) == put.status,
           "nothing more is accepted");
+  // The burst may have spent every credit. Once this has been delivered, an ack returns them.
+  send(scene.both, scene.batch.endpoint(), {0});
+  await(scene.both, "a message arrives", [&] { return scene.far.messages.size() > messages; });
+  check(uct_ep_check(scene.batch.endpoint(), 0, nullptr));
+  check(flush(scene.both, scene.batch.endpoint()));
   scene.batch.run(scene.both);
-  require(scene.far.messages.size() == messages + 1 && remote.bytes() == Bytes(Batch::kLength, 2) &&
+  require(scene.far.messages.size() == messages + 2 && remote.bytes() == Bytes(Batch::kLength, 2) &&
               local.bytes() == Bytes(Batch::kLength, 1),
           "nothing behind the put takes effect");
   require(std::exchange(scene.near.failures, {}).size() == 1, "the endpoint fails once");

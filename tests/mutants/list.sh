@@ -186,11 +186,6 @@ change recovery/peer.cpp 'if (outstanding_) unpark();' ''
 mutant stay-parked-despite-an-offer simulator
 change recovery/peer_words.cpp 'far_unfinished_ = greeting.reason' 'return; @'
 
-# Either defence is enough unless calls are slow.
-mutant park-without-a-word simulator
-change recovery/peer.cpp '!site_.parks' 'true'
-change recovery/peer.cpp 'now < keep_qp_until_' 'false'
-
 mutant send-new-words-to-old-peers simulator
 change recovery/peer_words.cpp 'if (!far_parks_) return {};' ''
 

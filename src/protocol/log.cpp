@@ -4,17 +4,26 @@ namespace rebound::protocol {
 
 // A WRITE is placed by the NIC, so it could pass a frame that waits for the CPU, and replay would
 // let it spoil a READ that is repeated.
-void Log::add_write(Entry& write, const Range& put, uint8_t tail, Entry* shared) {
+Log::Write Log::plan_write(const Range& put, uint8_t tail) const {
   const Range range{put.begin, put.end - tail};
+  // A stream of puts seldom meets its own tails, and is spared the search.
+  if (last_ranged_ <= acked_ && !tails_.overlaps(range)) return {range, tail, fenced_frame_};
   const uint64_t after_frame = last_store_over(range, false);
+  return {range, tail, after_frame};
+}
+
+void Log::add_write(Entry& write, const Write& plan, Entry* shared) {
+  const Range& range = plan.range;
+  if (last_store_ <= acked_) tails_ = {};
+  tails_.cover({range.end, range.end + plan.tail});
   add(write, Entry::Type::kWrite, frames_ + (shared == nullptr), range);
   if (shared) {
     List<Entry>::remove(write);
     List<Entry>::insert_before(*shared, write);
     if (cursor_ == shared) cursor_ = &write;
   }
-  write.tail = tail;
-  write.after_frame = after_frame;
+  write.tail = plan.tail;
+  write.after_frame = plan.after_frame;
   write.after_read = fenced_read_;
   reading_.for_each([&](const Entry& read) {
     if (read.range.overlaps(range)) write.after_read = std::max(write.after_read, read.number);
@@ -22,10 +31,10 @@ void Log::add_write(Entry& write, const Range& put, uint8_t tail, Entry* shared)
 }
 
 // A failed write takes its tail frame with it, so that frame must have begun with a tail.
-bool Log::may_share(const Entry& frame, const Range& put, uint8_t tail) const {
+bool Log::may_share(const Entry& frame, const Write& plan) const {
   const Entry* before = entries_.before(frame);
   return before && before->type == Entry::Type::kWrite && before->number == frame.number &&
-         last_store_over({put.begin, put.end - tail}, false) < frame.number;
+         plan.after_frame < frame.number;
 }
 
 // A READ also waits for the writes that it overlaps, so that what it saw is never written again.

@@ -15,6 +15,9 @@ struct Range {
   uint64_t end = 0;
 
   bool overlaps(const Range& other) const { return begin < other.end && other.begin < end; }
+  void cover(const Range& other) {
+    *this = {std::min(begin, other.begin), std::max(end, other.end)};
+  }
 };
 
 struct Reading;
@@ -66,17 +69,24 @@ class Log {
       frame.after_read = fenced_read_;
     } else if (cargo == Cargo::kStores) {
       frame.after_read = reads_;
-      frame.range = {std::min(frame.range.begin, range.begin),
-                     std::max(frame.range.end, range.end)};
+      frame.range.cover(range);
+      if (range.end != 0) last_ranged_ = frame.number;
       last_store_ = frame.number;
     }
   }
 
-  // For a put whose last `tail` bytes go in a frame: the next entry, or else `shared`.
-  // The write keeps the tail's range, since one range around many tails would cover far too much.
-  void add_write(Entry& write, const Range& put, uint8_t tail, Entry* shared = nullptr);
-  // Whether that write may go ahead of the newest entry, a frame that has never been posted.
-  bool may_share(const Entry& frame, const Range& put, uint8_t tail) const;
+  // A zero-copy put, whose last `tail` bytes go in a frame.
+  struct Write {
+    Range range;  // Without the tail.
+    uint8_t tail;
+    uint64_t after_frame;
+  };
+  Write plan_write(const Range& put, uint8_t tail) const;
+  // Whether it may go ahead of the newest entry, a frame that has never been posted.
+  bool may_share(const Entry& frame, const Write& plan) const;
+  // The tail's frame is `shared`, or else the next entry. The write keeps the tail's range, since
+  // one range around many tails would cover far too much.
+  void add_write(Entry& write, const Write& plan, Entry* shared = nullptr);
   void add_read(Entry& read, const Range& range);
 
   // Later operations take effect after earlier ones, whatever is replayed.
@@ -187,7 +197,9 @@ class Log {
   uint64_t asked_ = 0;
   uint64_t awaited_ = 0;
   uint64_t last_store_ = 0;
+  uint64_t last_ranged_ = 0;  // That stores more than tails.
   uint64_t fenced_frame_ = 0;
+  Range tails_;  // Around those that are unacknowledged, and perhaps more.
 
   uint64_t reads_ = 0;
   uint64_t fenced_read_ = 0;

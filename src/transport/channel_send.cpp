@@ -68,13 +68,14 @@ bool Channel::put(Sender& sender, Transfer& transfer, uint64_t address) {
   const Range range{address, address + length};
   const auto tail = static_cast<uint8_t>(std::min(length, protocol::kPutTail));
   const size_t record = sizeof(Target) + tail;
+  const protocol::Log::Write plan = log_.plan_write(range, tail);
   const bool shared = (joins_open_frame(sender.id, Cargo::kStores, record) &&
-                       tails_cover_ < kTailsLimit && log_.may_share(*open_, range, tail)) ||
+                       tails_cover_ < kTailsLimit && log_.may_share(*open_, plan)) ||
                       share_frame(sender, Cargo::kStores, record, !acked(last_tail_));
   Buffer* alone = shared ? nullptr : &interface_.buffers_.take();
 
   transfer.sender = sender.id;
-  log_.add_write(transfer, range, tail, open_);
+  log_.add_write(transfer, plan, open_);
   log_.want_ack(last_tail_ = transfer.number);
   std::byte* body = shared ? append(Kind::kPut, record, {}) : alone->body();
   const Target target{transfer.key.region, range.end - tail};

@@ -24,15 +24,15 @@ class LogTest : public testing::Test {
   // With its tail, which is the last byte.
   Entry& write(const Range& range) {
     Entry& entry = entries.emplace_back();
-    log.add_write(entry, range, 1);
+    log.add_write(entry, log.plan_write(range, 1));
     store({});
     return entry;
   }
   // Its tail goes in the newest frame. Null if it may not.
   Entry* write_sharing(Entry& frame, const Range& range) {
-    if (!log.may_share(frame, range, 1)) return nullptr;
+    if (!log.may_share(frame, log.plan_write(range, 1))) return nullptr;
     Entry& entry = entries.emplace_back();
-    log.add_write(entry, range, 1, &frame);
+    log.add_write(entry, log.plan_write(range, 1), &frame);
     log.add_operation(frame, Cargo::kStores);
     return &entry;
   }

@@ -19,7 +19,7 @@ using Cells = std::vector<uint32_t>;
 struct Operation : Entry {
   bool adds = false;  // An atomic, which shows if it is executed twice.
   uint32_t value = 0;
-  Cells expected;  // What a read must see.
+  Cells expected;                        // What a read must see.
   std::vector<const Operation*> writes;  // Whose tails a frame stores.
 
   void apply(Memory& memory, uint64_t cells = UINT64_MAX) const {
@@ -82,9 +82,9 @@ class Stream {
   void put(const Range& range) {
     auto* frame = static_cast<Operation*>(log_.entries().back());
     const bool shares = frame && frame->type == Entry::Type::kFrame && !frame->in_doubt &&
-                        log_.may_share(*frame, range, 1);
+                        log_.may_share(*frame, log_.plan_write(range, 1));
     Operation& write = fresh();
-    log_.add_write(write, range, 1, shares ? frame : nullptr);
+    log_.add_write(write, log_.plan_write(range, 1), shares ? frame : nullptr);
     if (!shares) log_.add_frame(*(frame = &fresh()), Cargo::kStores);
     log_.add_operation(*frame, Cargo::kStores);
     frame->writes.push_back(&write);

@@ -215,6 +215,7 @@ Time Connector::step_peers(Time now) {
       if (peer.has_call_news()) peer.wake(true);
     });
   };
+  ++site_.rounds;
   wake_callers();
   site_.agenda.run(now, [&](Agenda::Task& task) {
     auto& peer = static_cast<Peer&>(task);

@@ -265,6 +265,7 @@ void Peer::come_up(Time now) {
   if (std::exchange(up_, true)) return;
   hang_up();
   up_since_ = now;
+  since_round_ = site_.rounds;
   {
     const std::lock_guard lock(site_.interface.lock());
     retired_when_up_.reset();

@@ -32,9 +32,10 @@ struct Site {
   Agenda agenda;
   protocol::List<Peer, Stalled> stalled;
   protocol::List<Peer, Calling> calling;
-  size_t living = 0;   // Peers that are not ending.
-  size_t paused = 0;  // Peers that have reported an outage.
-  bool parks = false;  // A link has been given up for its QP, on either side.
+  size_t living = 0;    // Peers that are not ending.
+  size_t paused = 0;    // Peers that have reported an outage.
+  uint64_t rounds = 0;  // Of the background thread.
+  bool parks = false;   // A link has been given up for its QP, on either side.
   std::optional<Time> closing;
 };
 
@@ -204,6 +205,7 @@ class Peer final : public Agenda::Task,
   int withdrawals_ = 0;  // Offers, since the last link.
   Time seeking_since_ = kNever;
   Time offered_at_;
+  uint64_t since_round_ = 0;  // Of the offer, or of the link once it is up.
   Duration offer_patience_{};
   Time keep_qp_until_;
   Time ask_at_;

@@ -58,8 +58,9 @@ void Peer::dial(Time now) {
 }
 
 void Peer::dial_if_slow(Time now) {
-  if (waited_ >= kSlow) return dial(now);
-  if (!call_) wake_by(now + kSlow - waited_);
+  const Duration slow = kSlow + kSpacing * site_.commons.turns.waiters();
+  if (waited_ >= slow) return dial(now);
+  if (!call_) wake_by(now + slow - waited_);
 }
 
 // Just after a device's return its network may still drop a packet.
@@ -71,8 +72,9 @@ Duration Peer::dial_patience() const {
 // A peer that will call back is only asked whether it lives. The jitter keeps the peers of one host
 // from calling it in step.
 Duration Peer::dial_interval() const {
-  Duration interval = std::max<Duration>(4 * backoff(tried_),
-                                         std::min<Duration>(tried_ / 2, kSpacing * site_.living));
+  const size_t crowd = site_.living + 8 * site_.commons.turns.waiters();
+  Duration interval =
+      std::max<Duration>(4 * backoff(tried_), std::min<Duration>(tried_ / 2, kSpacing * crowd));
   if (calls_back_)
     interval = std::max(interval, std::clamp(tried_, kFirstDialPatience, kDialPatience));
   return interval - interval * static_cast<int>(transport::random_number() % 16) / 64;

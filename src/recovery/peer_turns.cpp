@@ -9,6 +9,9 @@ namespace {
 // While others wait, a busy link lasts for a turn, and one that looks idle for a moment.
 constexpr Duration kTurn = 32ms;
 constexpr Duration kMoment = 2ms;
+// By the clock alone, a thread that is far behind would take each QP back before it could be used.
+constexpr uint64_t kOfferRounds = 32;
+constexpr uint64_t kLinkRounds = 2;
 // The peer may be stopped, or out of reach.
 constexpr Duration kParkingPatience = 1s;
 constexpr Duration kCallBackPatience = 250ms;
@@ -76,6 +79,7 @@ bool Peer::take_qp(Time now) {
   // Two sides that wait for each other must not give up in step.
   const Duration patience = doubled(kTurn, withdrawals_, 8 * kTurn);
   offered_at_ = now;
+  since_round_ = site_.rounds;
   offer_patience_ = patience + patience * static_cast<int>(transport::random_number() % 16) / 16;
   return true;
 }
@@ -83,6 +87,7 @@ bool Peer::take_qp(Time now) {
 // A new link starts a transfer afresh, and its target sees nothing of it. So the turn doubles for
 // as long as either side gets nothing done.
 bool Peer::has_had_turn(Time now, Time contended) const {
+  if (site_.rounds - since_round_ < (up_ ? kLinkRounds : kOfferRounds)) return false;
   if (!up_) return now - offered_at_ >= offer_patience_;
   const Duration longest = site_.timeout / 4;
   if (now - std::max(up_since_, contended) >= doubled(kTurn, long_turns_, longest)) return true;

@@ -66,6 +66,7 @@ class Turns {
 
   // It has no QP, or those that it has get it nowhere.
   bool shut_out() const { return refused_ && (held() == 0 || stuck_); }
+  size_t waiters() const { return count(State::kWaiting); }
   const std::string& obstacle() const { return obstacle_; }
 
   // Returns when to call it again at the latest.

@@ -134,6 +134,7 @@ struct Receive {
 };
 
 /// A QP's own receive queue, or a shared one.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps writers on separate lines.
 struct ReceiveQueue {
   struct Ring {
     uint64_t address;

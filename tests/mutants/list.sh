@@ -7,18 +7,11 @@
 # Exactly once.
 
 trust_the_ack() {
-  # A frame leaves the log when the NIC completes it. Its ticket is kept in a field for receives.
-  change transport/channel_post.cpp 'if (!link_->post(request))' \
-    'request.send_flags |= IBV_SEND_SIGNALED; @'
-  change transport/channel_post.cpp 'if (&frame == open_) open_ = nullptr;' \
-    '@ frame.queue = reinterpret_cast<ReceiveQueue*>(link_->last_ticket() + 1);'
+  # Frames leave the log when the NIC has completed them. So short a queue signals every request.
+  change transport/link.cpp 'depth_(queues.epoch().limits().queue_depth)' \
+    'depth_(std::min(7U, queues.epoch().limits().queue_depth))'
   change transport/channel_post.cpp 'link_->complete(ticket);' \
-    '@ for (Entry* e = log_.entries().front(); e && e->in_doubt; e = log_.entries().after(*e)) {
-         if (e->type != Entry::Type::kFrame ||
-             reinterpret_cast<uint64_t>(static_cast<Buffer*>(e)->queue) != ticket) continue;
-         acknowledge(e->number, log_.released());
-         break;
-       }'
+    '@ if (ticket == link_->last_ticket() && log_.all_posted()) acknowledge(log_.frames(), log_.released());'
   # So the peer's count has no say, and the peer carries on after a gap.
   change transport/channel_receive.cpp 'protocol::widen(header.received, log_.acked())' \
     'static_cast<int16_t>(header.received - log_.acked()) < 0 ? log_.acked() : @'
@@ -65,9 +58,14 @@ change recovery/peer_calls.cpp 'if (!channel_->log_is_empty())' 'if (false)'
 
 # Order.
 
+pass_gets() {
+  change transport/channel_post.cpp 'Entry* entry = log_.next();' \
+    "log_.entries().for_each([](Entry& e) {
+       if (e.type == Entry::Type::kFrame && e.cargo == protocol::Cargo::$1) e.after_read = 0;
+     }); @"
+}
 mutant store-passes-get simulator short
-change transport/channel_send.cpp 'log_.add_operation(buffer, range);' \
-  '@ if (buffer.cargo == Cargo::kStores) buffer.after_read = 0;'
+pass_gets kStores
 
 mutant write-passes-get simulator
 change protocol/log.cpp 'read.range.overlaps(range)' 'false'
@@ -82,16 +80,26 @@ mutant get-passes-write simulator
 change protocol/log.cpp 'last_store_over(range, true)' 'last_store_over(range, false)'
 
 mutant fenced-write-passes-store simulator
-change protocol/log.cpp 'const uint64_t after_frame = last_store_over(range, false);' \
-  'const uint64_t fenced = std::exchange(fenced_frame_, 0); @ fenced_frame_ = fenced;'
-change protocol/log.cpp 'namespace rebound::protocol {' $'#include <utility>\n@'
+change protocol/log.cpp 'return {range, tail, fenced_frame_};' 'return {range, tail, 0};'
 
 mutant fenced-write-passes-get simulator
 change protocol/log.cpp 'write.after_read = fenced_read_;' ''
 
 mutant fenced-message-passes-get simulator
-change transport/channel_send.cpp 'log_.add_operation(buffer, range);' \
-  '@ if (buffer.cargo == Cargo::kMessages) buffer.after_read = 0;'
+pass_gets kMessages
+
+mutant pass-a-tail simulator short
+change protocol/log.cpp 'stored.end + entry->tail' 'stored.end'
+
+mutant skip-the-search-for-tails simulator
+change protocol/log.cpp ' && !tails_.overlaps(range)' ''
+
+mutant share-a-frame-that-the-write-awaits simulator
+change protocol/log.cpp 'plan.after_frame < frame.number' 'true'
+
+mutant share-a-frame-of-plain-stores 'protocol:LogTest.*'
+change protocol/log.cpp 'const Entry* before = entries_.before(frame);' \
+  'return plan.after_frame < frame.number; @'
 
 # Hands off.
 
@@ -131,13 +139,14 @@ change transport/epoch.cpp 'page_ = hns::ResetPage(*context_);' ';'
 
 # Either defence is enough where there is a reset page.
 mutant believe-made-up-completions simulator
-change transport/interface.cpp 'if (queues_->usable()) return count;' 'return count;'
+change transport/interface.cpp 'if (count < 0) queues_' 'if (count > 0) return count; @'
 change transport/interface.cpp 'shared->suspect(completion.wr_id);' \
   'shared->complete(*reinterpret_cast<Buffer*>(completion.wr_id));'
 
 # An offer's count is taken after the fence, so only a goodbye's shows this.
 mutant believe-a-stopped-link simulator
-change transport/interface.cpp 'link ? link->channel() : nullptr' 'link ? link->last_channel() : nullptr'
+change transport/channel_receive.cpp 'link ? link->channel() : nullptr' \
+  'link ? link->last_channel() : nullptr'
 
 mutant reuse-a-psn simulator
 change transport/link.cpp 'random_number() & 0xffffff' '0'

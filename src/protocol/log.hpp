@@ -14,7 +14,9 @@ struct Range {
   uint64_t begin = UINT64_MAX;
   uint64_t end = 0;
 
-  bool overlaps(const Range& other) const { return begin < other.end && other.begin < end; }
+  bool overlaps(const Range& other) const {
+    return std::max(begin, other.begin) < std::min(end, other.end);
+  }
   void cover(const Range& other) {
     *this = {std::min(begin, other.begin), std::max(end, other.end)};
   }

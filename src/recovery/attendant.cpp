@@ -7,56 +7,60 @@ namespace rebound::recovery {
 Time Attendant::step(Time now, transport::Epoch* epoch) {
   const bool event = std::exchange(event_, false);
   if (event) {
-    const bool wait = program_is_away();
     const std::lock_guard lock(interface_.lock());
-    interface_.serve(wait);
+    interface_.serve(false);  // Answers go out first.
+    if (needs_events()) interface_.serve(true);
   }
   if (now >= next_tick_) tick(now, epoch);
-  if (event || interface_.traffic() != traffic_) {
+  if (event || interface_.traffic() != seen_.traffic) {
     if (quiet_ticks_ == kQuietTicks && now - ticked_ > kSlowTick) needless_ticks_ = 0;
     quiet_ticks_ = 0;
     next_tick_ = std::min(next_tick_, now + interval());
   }
   const uint64_t bytes_sent = interface_.bytes_sent();
-  counters().bytes_sent += bytes_sent - std::exchange(bytes_sent_, bytes_sent);
+  counters().bytes_sent += bytes_sent - std::exchange(bytes_counted_, bytes_sent);
   return next_tick_;
 }
 
-void Attendant::tick(Time now, transport::Epoch* epoch) {
-  const bool polling = program_is_polling();
-  const bool away = program_is_away();
-  polls_ = interface_.polls();
-  sent_at_tick_ = interface_.bytes_sent();
-  const uint64_t traffic = interface_.traffic();
-  quiet_ticks_ =
-      std::exchange(traffic_, traffic) != traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
-  const bool quiet = quiet_ticks_ == kQuietTicks;
-  ticked_ = now;
-  needless_ticks_ = std::min(needless_ticks_ + 1, 3 * kTicksToDouble);
-  next_tick_ = now + interval();
-  if (polling && !quiet) {
-    ticks_put_off_ = 0;
-    return interface_.request_tick(now);
-  }
+// A program that polls is not made to pay for events, nor one that sends and is asked nothing.
+bool Attendant::needs_events() const {
+  if (interface_.armed()) return true;
+  return interface_.polls() == seen_.polls &&
+         (interface_.bytes_sent() == seen_.bytes_sent || interface_.demands() != seen_.demands);
+}
 
+void Attendant::tick(Time now, transport::Epoch* epoch) {
+  const uint64_t traffic = interface_.traffic();
+  const uint64_t polls = interface_.polls();
+  quiet_ticks_ = traffic != seen_.traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
+  const bool quiet = quiet_ticks_ == kQuietTicks;
+  const bool polling = polls != seen_.polls && !interface_.armed();
+  const Outcome outcome = polling && !quiet ? Outcome::kLeft : stand_in(now, quiet);
+  if (outcome == Outcome::kLeft) interface_.request_tick(now);
+
+  const bool seldom = polls - seen_.polls < static_cast<uint64_t>(interval() / kSeldom);
+  const uint64_t demands = interface_.demands();
+  const bool needed = seldom && demands != seen_.demands;
+  needless_ticks_ = needed ? 0 : std::min(needless_ticks_ + 1, 3 * kTicksToDouble);
+  seen_ = {polls, traffic, interface_.bytes_sent(), demands};
+  ticked_ = now;
+  next_tick_ = now + interval();
+  if (!quiet || outcome == Outcome::kLeft) return;
+  next_tick_ = outcome == Outcome::kOutstanding ? now + kSlowTick : kNever;
+  // Without a reset page, this is the earliest that a reset shows.
+  if (outcome == Outcome::kOutstanding && epoch) epoch->probe();
+}
+
+Attendant::Outcome Attendant::stand_in(Time now, bool quiet) {
   // A program that is within a call is not away, and it may need this core to finish.
   std::unique_lock lock(interface_.lock(), std::try_to_lock);
-  if (!lock && ++ticks_put_off_ <= kMostPutOff) return interface_.request_tick(now);
+  if (!lock && ++ticks_put_off_ <= kMostPutOff) return Outcome::kLeft;
   if (!lock) lock.lock();
   ticks_put_off_ = 0;
   if (quiet) interface_.doze();
-  if (interface_.serve(false)) {
-    needless_ticks_ = 0;
-    next_tick_ = now + kTick;
-  }
   interface_.tick(now);
-  interface_.serve(away || quiet);
-  const bool stuck = interface_.needs_timer();
-  lock.unlock();
-  if (!quiet) return;
-  next_tick_ = stuck ? now + kSlowTick : kNever;
-  // Without a reset page, this is the earliest that a reset shows.
-  if (stuck && epoch) epoch->probe();
+  interface_.serve(quiet || needs_events());
+  return interface_.needs_timer() ? Outcome::kOutstanding : Outcome::kDone;
 }
 
 }  // namespace rebound::recovery

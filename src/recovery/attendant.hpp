@@ -24,16 +24,24 @@ class Attendant {
   static constexpr int kMostPutOff = 3;
   static constexpr int kTicksToDouble = 8;
   static constexpr Duration kSlowTick = 100ms;
+  static constexpr Duration kSeldom = 100us;  // Polls this far apart keep a peer waiting.
 
-  bool program_is_polling() const { return interface_.polls() != polls_ && !interface_.armed(); }
-  // One that polls or sends is not made to pay for events: the CQs then stay unarmed.
-  bool program_is_away() const {
-    return interface_.armed() ||
-           (interface_.polls() == polls_ && interface_.bytes_sent() == sent_at_tick_);
-  }
-  // Each tick takes the program's core for a moment. Those that find nobody waiting slow to 8 ms.
+  // Of a tick: left to the program, or else whether work remains.
+  enum class Outcome : uint8_t { kLeft, kOutstanding, kDone };
+
+  // The interface's counts at the last tick.
+  struct Seen {
+    uint64_t polls = 0;
+    uint64_t traffic = 0;
+    uint64_t bytes_sent = 0;
+    uint64_t demands = 0;
+  };
+
+  // Each tick takes the program's core for a moment. While no peer has to wait, they slow to 8 ms.
   Duration interval() const { return kTick * (1 << needless_ticks_ / kTicksToDouble); }
+  bool needs_events() const;
   void tick(Time now, transport::Epoch* epoch);
+  Outcome stand_in(Time now, bool quiet);
 
   transport::Interface& interface_;
   bool event_ = false;
@@ -42,11 +50,8 @@ class Attendant {
   int ticks_put_off_ = 0;
   Time ticked_;
   Time next_tick_ = kNever;
-  // As last seen.
-  uint64_t polls_ = 0;
-  uint64_t traffic_ = 0;
-  uint64_t bytes_sent_ = 0;
-  uint64_t sent_at_tick_ = 0;
+  Seen seen_;
+  uint64_t bytes_counted_ = 0;
 };
 
 }  // namespace rebound::recovery

@@ -55,7 +55,10 @@ bool Channel::receive(Buffer& buffer, size_t length) {
   if (!confirmed_) [[unlikely]] {
     on_first_frame();
   }
-  if (header.wants_ack != 0) inbound_.request_ack();
+  if (header.wants_ack != 0) {
+    inbound_.request_ack();
+    interface_.demands_.add(1);
+  }
   interface_.note_traffic(*this);
 
   buffer.kind = header.kind;
@@ -126,6 +129,7 @@ void Channel::take_control(const Buffer& frame) {
   const auto reply = protocol::parse<protocol::KeyReply>(frame.bytes());
   if (frame.kind == Kind::kKeyRequest && request) {
     key_owed_ = request->region;
+    interface_.demands_.add(1);
   } else if (frame.kind == Kind::kKeyReply && reply) {
     if (reply->region != key_asked_ || key_asked_ != key_needed_) return;
     key_asked_ = key_needed_ = 0;
@@ -186,7 +190,7 @@ void Channel::take_replies(const Buffer& frame) {
   }
 
   inbound_.accept(Cargo::kStores);
-  ++interface_.executed_;
+  interface_.demands_.add(1);
   protocol::Reply result{static_cast<uint32_t>(inbound_.received()), 0, 0};
   try {
     protocol::for_each_record(frame.kind, frame.bytes(), [&](Kind kind, Bytes body) {

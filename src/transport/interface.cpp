@@ -49,12 +49,6 @@ int Interface::poll_sends() {
   return count;
 }
 
-void Interface::do_chores() {
-  if (queues_ && queues_->expects_send_completions()) poll_sends();
-  if (consumed_ != 0) replenish();
-  if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) tick(at);
-}
-
 // It ends, as nothing is posted meanwhile.
 void Interface::poll_all() {
   for (bool more = true; more;) {
@@ -128,20 +122,12 @@ void Interface::tick(Time now) {
   replenish();
 }
 
-// Answers go out before the CQs are armed. Polling again then leaves no gap for a completion.
-bool Interface::serve(bool wait) {
-  settle();
-  const uint64_t executed = executed_;
+// Arming and then polling leaves no gap in which a completion could go unseen.
+void Interface::serve(bool wait) {
+  if (wait && queues_) queues_->arm();
   poll_all();
-  const bool awaited = !due_.empty() || executed_ != executed;
   settle();
-  if (wait && queues_) {
-    queues_->arm();
-    poll_all();
-    settle();
-  }
   replenish();
-  return awaited;
 }
 
 bool Interface::arm() {

@@ -44,14 +44,13 @@ class Interface {
   void remove_sender(Sender& sender);
 
   // Polls the hardware. If it returns true, take what there is, and then settle_after_poll().
-  // Chores wait for a poll that finds nothing: by then the program has sent its answer.
   bool progress() {
     polls_.add(1);
-    if (poll_receives() == 0 || consumed_ >= kPollBatch) {
-      if (consumed_ != 0 || tick_at_.load(std::memory_order_relaxed) != kNever ||
-          (queues_ && queues_->expects_send_completions())) {
-        do_chores();
-      }
+    // Receives are reposted when nothing has come: by then the program has sent its answer.
+    if (poll_receives() == 0 ? consumed_ != 0 : consumed_ >= kPollBatch) replenish();
+    if (queues_ && queues_->expects_send_completions()) poll_sends();
+    if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) [[unlikely]] {
+      tick(at);
     }
     return news_ || !due_.empty();
   }
@@ -90,6 +89,8 @@ class Interface {
   uint64_t polls() const { return polls_.get(); }
   uint64_t traffic() const { return traffic_.get(); }
   uint64_t bytes_sent() const { return bytes_sent_.get(); }
+  // Frames that a peer may be waiting on: stores, and requests for an ack or a key.
+  uint64_t demands() const { return demands_.get(); }
   bool armed() const { return armed_; }
   bool has_notices() const { return has_notices_; }
   // While links are being made, a program that polls in vain should yield: the core may be shared.
@@ -99,8 +100,7 @@ class Interface {
   void request_tick(Time now) { tick_at_ = now; }
 
   // Does the program's share while it is away. With `wait`, completions then raise CQ events.
-  // True if it found work that a peer was waiting for.
-  bool serve(bool wait);
+  void serve(bool wait);
   void tick(Time now);
   // The next traffic raises the alarm.
   void doze() { dozing_ = true; }
@@ -139,7 +139,6 @@ class Interface {
     return count;
   }
   int poll_sends();
-  void do_chores();
   void settle_or_spare();
   void replenish();
   bool wants_refill() const {
@@ -168,11 +167,12 @@ class Interface {
   std::atomic<bool> has_notices_ = false;
   std::atomic<bool> cpu_wanted_ = false;
   std::atomic<Time> tick_at_ = kNever;
-  int consumed_ = 0;          // Receives, since the last chores.
+  int consumed_ = 0;          // Receives, since they were last reposted.
   Queues* queues_ = nullptr;  // Null from a stop until the rebuild.
   Tally polls_;
   Tally traffic_;
   Tally bytes_sent_;
+  Tally demands_;
 
   Device& device_;
   const Port& port_;
@@ -191,7 +191,6 @@ class Interface {
   std::unordered_map<uint64_t, std::shared_ptr<Channel>> channels_;
   std::unordered_map<uint64_t, protocol::List<Sender, Attached>> unspoken_;
   uint64_t last_sender_ = 0;
-  uint64_t executed_ = 0;  // Frames of stores.
   Signal event_;
 };
 

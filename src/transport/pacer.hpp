@@ -40,9 +40,9 @@ class Pacer {
 
   // Before a zero-copy put behind an unacknowledged one. Its tail can wait for a poll, burst or
   // not, as the program has to poll for its completion.
-  bool should_pack_tail(Run& run) const {
+  bool should_pack_tail(Run& run, uint64_t polls) const {
     if (penalty_ != 0) return false;
-    run.spares = kSpares;
+    run.spares = polls - std::exchange(run.polls, polls) == 1 ? kSpares : 0;
     run.operations = 0;
     return true;
   }

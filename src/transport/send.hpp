@@ -35,14 +35,15 @@ std::byte* Channel::append(protocol::Kind kind, size_t length, const protocol::R
 bool Channel::share_frame(Sender& sender, protocol::Cargo cargo, size_t length, bool behind_put) {
   close_frame(true);
   if (length > pack_limit(cargo)) return false;
-  if (confirmed_ && log_.all_posted()) [[likely]] {
+  const bool could_leave = confirmed_ && log_.all_posted();
+  if (could_leave) [[likely]] {
     Pacer<>& pacer = interface_.pacer_;
-    if (!(behind_put && pacer.should_pack_tail(run_)) &&
+    if (!(behind_put && pacer.should_pack_tail(run_, interface_.polls())) &&
         !pacer.should_pack(run_, interface_.polls()))
       return false;
-    bursting_ = true;
   }
   open_frame(sender.id, cargo);
+  bursting_ = could_leave;
   sender.last_frame = open_->number;
   return true;
 }

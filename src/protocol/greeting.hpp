@@ -44,7 +44,7 @@ struct Greeting {
     kParking,  // The last one is not fenced yet.
     kParked,   // It needs no new one.
     kQueued,   // It waits for a QP, and calls back when it has one.
-    kShutOut,  // Likewise, but its process has no link to park.
+    kShutOut,  // Likewise, but only another process can free one.
   };
 
   // Why the last link, or the channel, has gone.

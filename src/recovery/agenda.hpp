@@ -12,7 +12,7 @@ namespace rebound::recovery {
 template <class T, class Tag = T>
 struct Line {
   bool empty() const { return urgent.empty() && others.empty(); }
-  // One that stands in it already keeps its place, unless it has become urgent.
+  // One that stands in it already keeps its place, unless it joins as urgent.
   void join(T& item, bool is_urgent) {
     if (!is_urgent) return others.push_back_once(item);
     protocol::List<T, Tag>::remove(item);

@@ -31,8 +31,6 @@ class Backoff {
 
   bool due(Time now) const { return now >= retry_at_; }
   Time retry_at() const { return retry_at_; }
-  // Since the first failure.
-  Duration lasted(Time now) const { return now - std::min(since_, now); }
 
  private:
   Time since_ = kNever;

@@ -34,10 +34,11 @@ class CallSlots {
     // Calls to stopped peers stay open, and must not keep others from being called. False if there
     // are too many such.
     bool hold() {
-      if (count_ != &slots_.held_ && slots_.held_ == kMostHeld) return false;
+      if (!held() && slots_.held_ == kMostHeld) return false;
       count_in(slots_.held_);
       return true;
     }
+    bool held() const { return count_ == &slots_.held_; }
     // It keeps its place if it is still in line.
     void release() {
       if (count_) --*std::exchange(count_, nullptr);

@@ -57,7 +57,9 @@ Time Connector::step(Time now, const std::string& obstacle) {
     next = std::min(next, keep_queues(now));
     linger_promise_.set_value();
   }
-  interface_.want_cpu(site_.paused != 0 || !site_.calling.empty() || site_.agenda.has_ready());
+  bool busy = site_.paused != 0 || site_.agenda.has_ready();
+  site_.calling.for_each([&](const Peer& peer) { busy = busy || !peer.holds_call(); });
+  interface_.want_cpu(busy);
   return std::min(next, site_.agenda.next(now));
 }
 
@@ -139,9 +141,11 @@ void Connector::stop(const std::string& cause, Time now) {
   }
 }
 
-void Connector::destroy() {
-  for (const auto& [token, peer] : peers_) peer->destroy_link();
+bool Connector::destroy() {
+  bool all = true;
+  for (const auto& [token, peer] : peers_) all = peer->destroy_link() && all;
   links_.destroy();
+  return all;
 }
 
 void Connector::release() {
@@ -227,7 +231,8 @@ Time Connector::step_peers(Time now) {
   });
   wake_callers();  // A call can fail at once.
   const Time next = site_.commons.step(now);
-  return links_.running() && !site_.stalled.empty() && route_retry_.due(now) ? now : next;
+  if (!links_.running() || site_.stalled.empty()) return next;
+  return std::min(next, std::max(now, route_retry_.retry_at()));
 }
 
 void Connector::bury(Peer& peer, Time now) {

@@ -44,7 +44,7 @@ class Connector {
 
   // The steps of a fence over all its hardware, in order.
   void stop(const std::string& cause, Time now);
-  void destroy();
+  bool destroy();  // False if a QP is still there.
   void release();
 
   void break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter, Time now);

@@ -30,7 +30,7 @@ class Links {
 
   // One link, likewise, for the channel whose generation is `owner`. create() throws if it has to
   // be tried again, and NoQp if another must go first.
-  LinkPtr create(uint64_t owner, Time now = {});
+  LinkPtr create(uint64_t owner, Time now);
   // Returns a number for proven(). Empty if the QP is still there.
   std::optional<uint64_t> destroy(transport::Link& link);
   void release(LinkPtr link);  // Only after the fence.
@@ -52,7 +52,7 @@ class Links {
 
   // A peer that has not heard of a reset may still send to the QP number that it knows. Until
   // vacate(), only that peer's own link may have the number again, while there are others.
-  void reserve(uint32_t qp, uint64_t owner, Time now = {}) { reserved_[qp] = {owner, now}; }
+  void reserve(uint32_t qp, uint64_t owner, Time now) { reserved_[qp] = {owner, now}; }
   void vacate(uint32_t qp, uint64_t owner);
 
  private:

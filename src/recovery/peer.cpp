@@ -84,7 +84,7 @@ void Peer::note_epoch(uint32_t& known, uint32_t epoch, Time now) {
 
 void Peer::try_afresh(Time now) {
   tried_ = 0s;
-  if (refusals_ == 0) dial_at_ = std::min(dial_at_, now);
+  if (refusals_ == 0 && now >= excused_until_) dial_at_ = std::min(dial_at_, now);
   retry_at_ = std::min(retry_at_, now);
 }
 
@@ -104,6 +104,7 @@ void Peer::read_channel(Time now) {
 void Peer::give_up(Fault fault, const std::string& cause) {
   if (ending_) return;
   ending_ = {fault, cause};
+  retry_at_ = {};  // Closing waits only for the living, so the end is not put off.
   --site_.living;
 }
 

@@ -53,6 +53,8 @@ class Peer final : public Agenda::Task,
   Time step(Time now);
   // Whether its call has moved on since the last step.
   bool has_call_news() const { return call_->state != call_seen_; }
+  // Its call is open only to show when the peer runs again.
+  bool holds_call() const { return slot_.held(); }
 
   // Whether a greeting is for this channel, an older one or a newer one.
   enum class Place : uint8_t { kOlder, kSame, kNewer };
@@ -188,6 +190,7 @@ class Peer final : public Agenda::Task,
   Time dial_at_;
   Time dialed_;
   Time excused_until_;  // The peer is taken to be stopped, though no call to it is open.
+  int excuses_ = 0;
   size_t calls_ = 0;
   int refusals_ = 0;
   bool answering_ = false;

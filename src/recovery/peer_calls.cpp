@@ -24,6 +24,7 @@ constexpr Duration kFirewallWarning = 5s;
 constexpr Duration kRefusalGrace = 50ms;
 // A peer that knows the final count is told goodbye only so that it can free its link.
 constexpr Duration kCourtesy = 100ms;
+constexpr int kMostDoublings = 5;
 
 }  // namespace
 
@@ -99,8 +100,9 @@ void Peer::follow_call(Time now) {
   if (state == Call::State::kUnanswered && !call_->delivered()) state = Call::State::kLost;
   if (state == Call::State::kUnanswered && !leaving_ && !checking_) {
     if (slot_.hold()) return;
-    // It will find the greeting when it runs again.
-    dial_at_ = excused_until_ = now + site_.timeout / 4;
+    // It will find the greeting when it runs again. Each such call takes a place in its backlog.
+    dial_at_ = excused_until_ = now + site_.timeout / 4 * (1 << excuses_);
+    excuses_ = std::min(excuses_ + 1, kMostDoublings);
     return hang_up();
   }
   old_call_ = std::move(call_);

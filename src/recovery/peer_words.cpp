@@ -73,6 +73,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   refusals_ = 0;
   warned_ = true;
   excused_until_ = {};
+  excuses_ = 0;
   far_parks_ = (greeting.preamble.features & Greeting::kParks) != 0;
   // If the two share a device, the peer may have just freed a QP.
   if (waiting()) site_.commons.turns.retry();

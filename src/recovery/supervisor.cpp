@@ -104,12 +104,14 @@ void Supervisor::stop(const char* cause, Time now) {
   for (const auto& connector : connectors_) connector->stop(cause, now);
 }
 
-// After a time-out the NIC may not have stopped, so no buffer goes back while it is registered.
+// After a time-out or a failed destroy the NIC may not have stopped, so then no buffer goes back
+// while it is registered.
 void Supervisor::tear_down() {
   events_.reset();
-  for (const auto& connector : connectors_) connector->destroy();
+  bool destroyed = true;
+  for (const auto& connector : connectors_) destroyed = connector->destroy() && destroyed;
   transport::Pins& pins = device_.pins();
-  disassociated() && !hurried_ ? pins.retire_epoch() : pins.end_epoch();
+  destroyed&& disassociated() && !hurried_ ? pins.retire_epoch() : pins.end_epoch();
   pins.sweep(kSlice);
   for (const auto& connector : connectors_) connector->release();
   device_.close();

@@ -8,6 +8,7 @@ namespace rebound::transport {
 namespace {
 
 using PinList = protocol::List<Pin>;
+using StaleList = protocol::List<Pin, Stale>;
 
 Pinning classify(int error, Epoch& epoch, void* address, size_t length) noexcept try {
   if (epoch.probe()) return Pinning::kLater;
@@ -33,9 +34,11 @@ Pin::~Pin() {
   std::shared_ptr<Epoch> retired;
   Mr stale;
   Pins::Guard lock(pins_.mutex_);
+  // Or the sweep has it just now.
+  pins_.returned_.wait(lock, [this] { return stale_mr_ || !StaleList::holds(*this); });
   if (stale_mr_) retired = pins_.retired_;
   stale = std::move(stale_mr_);
-  protocol::List<Pin, Stale>::remove(*this);
+  StaleList::remove(*this);
   PinList::remove(*this);
   if (registrar_) *registrar_ = nullptr;
   pins_.deregister(std::move(mr_), lock);
@@ -87,8 +90,10 @@ void Pins::sweep(size_t most) {
   Guard lock(mutex_);
   std::shared_ptr<Epoch> retired = retired_;
   std::vector<Mr> mrs;
-  for (; mrs.size() < most && !stale_.empty(); stale_.pop_front()) {
+  StaleList slice;
+  while (mrs.size() < most && !stale_.empty()) {
     mrs.push_back(std::move(stale_.front()->stale_mr_));
+    slice.push_back(stale_.take_front());
   }
   const bool more = !stale_.empty();
   if (!more) retired_.reset();
@@ -96,6 +101,9 @@ void Pins::sweep(size_t most) {
   mrs.clear();
   retired.reset();
   needs_sweeping_ = more;
+  lock.lock();
+  while (!slice.empty()) slice.take_front();
+  returned_.notify_all();
 }
 
 // It stops at a busy device, as each further call might block too.
@@ -105,7 +113,7 @@ bool Pins::serve() {
   has_requests_ = false;
   bool all = true;
   PinList turn;
-  while (Pin* pin = requested_.pop_front()) turn.push_back(*pin);
+  turn.splice(requested_);
   while (Pin* pin = turn.pop_front()) {
     const Pinning result = add(*pin, lock);
     all = all && result == Pinning::kDone;

@@ -127,11 +127,11 @@ TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {
   transport::Interface interface(device, device.info().ports[0], {}, 10s);
   Links links(interface, true);
   links.build(*device.epoch());
-  const Links::LinkPtr first = links.create(1);
+  const Links::LinkPtr first = links.create(1, {});
   const uint32_t next = first->end().qp + 1;
-  links.reserve(next, 2);
-  const Links::LinkPtr other = links.create(3);
-  const Links::LinkPtr owners = links.create(2);
+  links.reserve(next, 2, {});
+  const Links::LinkPtr other = links.create(3, {});
+  const Links::LinkPtr owners = links.create(2, {});
   EXPECT_EQ(other->end().qp, next + 1);
   EXPECT_EQ(owners->end().qp, next);
 }

@@ -147,10 +147,9 @@ std::array<double, 2> one_sided_times(Party& party) {
           typical_time(party, [&] { operate(true); })};
 }
 
-// What a round trip on rc_verbs gains when the far side sleeps on its completion channel.
-double wake_up_by_completion() {
+double round_trip(bool stock, void (*far)(Party&)) {
   const auto near = [](Party& party) { return typical_time(party, [&] { ping(party); }); };
-  return between_two(true, 1, near, echo_sleeping) - between_two(true, 1, near, echo_polling);
+  return between_two(stock, 1, near, far);
 }
 
 double wake_up_by_eventfd() {
@@ -235,19 +234,26 @@ void scatter() {
 }
 
 void absent_target() {
-  const double wake_up = wake_up_by_completion();
+  // What a round trip on rc_verbs gains when the far side sleeps on its completion channel.
+  const double stock_asleep = round_trip(true, echo_sleeping);
+  const double wake_up = stock_asleep - round_trip(true, echo_polling);
   print({"one thread wake-up, by a completion channel", "µs", wake_up});
   print({"one thread wake-up, by an eventfd", "µs", wake_up_by_eventfd()});
-  for (const bool sleeps : {true, false}) {
-    const auto target = sleeps ? sleep_for_ever : compute_for_ever;
+  print({"round trip, peer asleep on its event descriptor", "µs", round_trip(false, echo_sleeping),
+         stock_asleep});
+  for (const auto& [state, target] : {std::pair{"in progress", &echo_polling},
+                                      {"asleep", &sleep_for_ever},
+                                      {"computing", &compute_for_ever}}) {
     const auto times = between_two(false, 1, one_sided_times, target);
     const auto stock = between_two(true, 1, one_sided_times, target);
     for (size_t i = 0; i < times.size(); ++i) {
-      const std::string title = std::string(i == 0 ? "put with flush" : "fetching atomic") +
-                                (sleeps ? ", target asleep" : ", target computing");
-      print({title, "µs", times[i], stock[i]});
-      if (sleeps)
-        print({title + ", less rc_verbs", "µs", times[i] - stock[i], wake_up, "one wake-up"});
+      const std::string title =
+          std::string(i == 0 ? "put with flush" : "fetching atomic") + ", target " + state;
+      Row row{title, "µs", times[i], stock[i]};
+      if (target == echo_polling) row.at_most = 1.25;
+      print(row);
+      if (target != sleep_for_ever) continue;
+      print({title + ", less rc_verbs", "µs", times[i] - stock[i], wake_up, "one wake-up"});
     }
   }
 }

@@ -136,7 +136,8 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
   const bool writes = transfer.type == Entry::Type::kWrite;
   // Some devices scatter a READ less widely, so it may take several work requests.
   const size_t each = writes ? count : interface_.device_.info().max_read_segments;
-  const size_t requests = count <= each ? 1 : (count + each - 1) / each;
+  size_t requests = 1;
+  while (requests * each < count) ++requests;
   if (requests > 1 && !link_->can_post(requests)) return false;
 
   log_.advance(transfer);

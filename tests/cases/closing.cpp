@@ -140,6 +140,10 @@ void close_with_late_completions(Scene& scene, Batch& inbound, bool purged) {
 CASE(close_with_late_completions) {
   Scene scene;
   Batch inbound(scene.far, scene.near);
+  // The receive queue deepens with use, and must outlast the completions that are held.
+  for (int i = 0; i < 600; ++i) send(scene.both, inbound.endpoint(), Bytes(3000));
+  await(scene.both, "the messages arrive", [&] { return scene.near.messages.size() == 600; });
+  scene.near.messages.clear();
   const auto close_ten = [&] {
     for (int i = 0; i < 10; ++i) close_with_late_completions(scene, inbound, i % 2 == 0);
     return registered_bytes(kNear);

@@ -33,15 +33,17 @@ int destroy(T* object) {
 
 int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr**) {
   require(qp->state == IBV_QPS_RTS, "work is posted only to a connected QP");
-  Request noted{request->opcode, request->wr_id, (request->send_flags & IBV_SEND_SIGNALED) != 0,
-                request->wr.rdma.rkey};
-  if (request->opcode == IBV_WR_SEND) {
-    for (const ibv_sge& part : std::span(request->sg_list, request->num_sge)) {
-      append(noted.frame, {reinterpret_cast<const std::byte*>(part.addr), part.length});
+  for (; request; request = request->next) {
+    Request noted{request->opcode, request->wr_id, (request->send_flags & IBV_SEND_SIGNALED) != 0,
+                  request->opcode == IBV_WR_SEND ? 0 : request->wr.rdma.rkey};
+    if (request->opcode == IBV_WR_SEND) {
+      for (const ibv_sge& part : std::span(request->sg_list, request->num_sge)) {
+        append(noted.frame, {reinterpret_cast<const std::byte*>(part.addr), part.length});
+      }
+      require(noted.frame.size() <= protocol::kFrameSize, "no frame is longer than the limit");
     }
-    require(noted.frame.size() <= protocol::kFrameSize, "no frame is longer than the limit");
+    world().posted.push_back(std::move(noted));
   }
-  world().posted.push_back(std::move(noted));
   return 0;
 }
 

@@ -153,7 +153,7 @@ uint64_t random_number() {
 News::News(Topic topic) : topic_(topic) {
   if (sim::now() < sim::this_process()->no_descriptors_until) throw_error(EMFILE, "socket");
   const auto file = std::make_shared<sim::NewsFile>();
-  file->topic = topic;
+  file->topic = topic_;
   fd_ = Fd(sim::Kernel::open(file), "socket");
   sim::this_process()->host.listeners.push_back(file.get());
 }

@@ -191,15 +191,14 @@ void count(Ends& ends) {
   clock_stopped = false;
 }
 
-void time(Ends& ends) {
-  for (const Step& step : kSteps) {
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it.
-    benchmark::RegisterBenchmark(step.name, [&](benchmark::State& state) {
-      while (state.KeepRunningBatch(step.operations)) step.run(ends);
-    });
-  }
-  benchmark::RunSpecifiedBenchmarks();
+Ends* timed = nullptr;
+
+void time_step(benchmark::State& state) {
+  const Step& step = kSteps.at(state.range(0));
+  state.SetLabel(step.name);
+  while (state.KeepRunningBatch(step.operations)) step.run(*timed);
 }
+BENCHMARK(time_step)->DenseRange(0, kSteps.size() - 1);
 
 }  // namespace
 
@@ -218,7 +217,13 @@ int main(int argc, char** argv) try {
     throw std::runtime_error("usage: fast_path rebound|rc_verbs [BENCHMARK_OPTION...]");
   }
   Ends ends(transport == "rc_verbs");
-  RUNNING_ON_VALGRIND != 0 ? count(ends) : time(ends);
+  if (RUNNING_ON_VALGRIND != 0) {
+    count(ends);
+  } else {
+    timed = &ends;
+    benchmark::RunSpecifiedBenchmarks();
+    timed = nullptr;
+  }
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "fast_path: " << error.what() << '\n';

@@ -115,7 +115,10 @@ void Peer::hear_of_link(const Greeting& greeting, Time now) {
   if (attached_ && handshake_.phase() == Phase::kFence) {
     mark<"a peer's word breaks a link">();
     const bool parks = up_ && !offers && !(fault && greeting.type >= Type::kQueued);
-    stop(fault ? "the peer lost the link" : "", now);
+    // A peer on this very device can tell of its reset before the kernel does.
+    transport::Epoch* epoch = site_.interface.device().epoch();
+    const bool shared = fault && !offers && epoch && epoch->probe();
+    stop(shared ? epoch->cause() : fault ? "the peer lost the link" : "", now);
     if (parks) park();
     parking_ = !offers;
     if (parking_) retry_at_ = now;

@@ -104,8 +104,8 @@ void two_processes(const Group& near, const Group& far) {
 // Each far interface is a rank of one host, which resets. Beside the near group, whose channels are
 // idle at first, the ranks have a partner on the last device.
 void full_host(const Group& near, const Group& far) {
-  constexpr long kMostCalls = 4 * 64;  // To and from two devices.
-  const rlimit descriptors{512, 512};
+  constexpr long kMostCalls = 2 * (64 + 128 + 128);  // For each device: made, held and taken.
+  const rlimit descriptors{1024, 1024};
   expect(setrlimit(RLIMIT_NOFILE, &descriptors) == 0, "cannot limit descriptors");
   const Group partner{far.first + far.count, 1, {"hns_15:1"}};
   const Shared<Square> square;

@@ -54,6 +54,10 @@ void echo_sleeping(Party& party) {
   });
 }
 
+void poll_seldom(Party& party) {
+  echo(party, [] { compute_for(1ms); });
+}
+
 void sleep_for_ever(Party&) {
   for (;;) pause();
 }
@@ -242,6 +246,7 @@ void absent_target() {
   print({"round trip, peer asleep on its event descriptor", "µs", round_trip(false, echo_sleeping),
          stock_asleep});
   for (const auto& [state, target] : {std::pair{"in progress", &echo_polling},
+                                      {"polling once a millisecond", &poll_seldom},
                                       {"asleep", &sleep_for_ever},
                                       {"computing", &compute_for_ever}}) {
     const auto times = between_two(false, 1, one_sided_times, target);

@@ -9,7 +9,7 @@ Time Attendant::step(Time now, transport::Epoch* epoch) {
   if (event) {
     const std::lock_guard lock(interface_.lock());
     interface_.serve(false);  // Answers go out first.
-    if (needs_events()) interface_.serve(true);
+    if (needs_events(now)) interface_.serve(true);
   }
   if (now >= next_tick_) tick(now, epoch);
   if (event || interface_.traffic() != seen_.traffic) {
@@ -22,11 +22,18 @@ Time Attendant::step(Time now, transport::Epoch* epoch) {
   return next_tick_;
 }
 
-// A program that polls is not made to pay for events, nor one that sends and is asked nothing.
-bool Attendant::needs_events() const {
-  if (interface_.armed()) return true;
-  return interface_.polls() == seen_.polls &&
-         (interface_.bytes_sent() == seen_.bytes_sent || interface_.demands() != seen_.demands);
+// Polls that are far apart would keep a peer waiting for longer than this thread does.
+bool Attendant::program_is_polling(Time now) const {
+  return !interface_.armed() &&
+         interface_.polls() - seen_.polls > static_cast<uint64_t>((now - ticked_) / kSeldom);
+}
+
+// A program that polls is not made to pay for events, nor one that calls in and is asked nothing.
+bool Attendant::needs_events(Time now) const {
+  if (program_is_polling(now)) return false;
+  const bool away =
+      interface_.polls() == seen_.polls && interface_.bytes_sent() == seen_.bytes_sent;
+  return away || interface_.armed() || interface_.demands() != seen_.demands;
 }
 
 void Attendant::tick(Time now, transport::Epoch* epoch) {
@@ -34,13 +41,14 @@ void Attendant::tick(Time now, transport::Epoch* epoch) {
   const uint64_t polls = interface_.polls();
   quiet_ticks_ = traffic != seen_.traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
   const bool quiet = quiet_ticks_ == kQuietTicks;
-  const bool polling = polls != seen_.polls && !interface_.armed();
-  const Outcome outcome = polling && !quiet ? Outcome::kLeft : stand_in(now, quiet);
+  const bool polling = program_is_polling(now);
+  const bool unasked = interface_.demands() == seen_.demands && !interface_.armed();
+  const bool copes = polling || (polls != seen_.polls && unasked);
+  const Outcome outcome = copes && !quiet ? Outcome::kLeft : stand_in(now, quiet);
   if (outcome == Outcome::kLeft) interface_.request_tick(now);
 
-  const bool seldom = polls - seen_.polls < static_cast<uint64_t>(interval() / kSeldom);
   const uint64_t demands = interface_.demands();
-  const bool needed = seldom && demands != seen_.demands;
+  const bool needed = !polling && demands != seen_.demands;
   needless_ticks_ = needed ? 0 : std::min(needless_ticks_ + 1, 3 * kTicksToDouble);
   seen_ = {polls, traffic, interface_.bytes_sent(), demands};
   ticked_ = now;
@@ -59,7 +67,7 @@ Attendant::Outcome Attendant::stand_in(Time now, bool quiet) {
   ticks_put_off_ = 0;
   if (quiet) interface_.doze();
   interface_.tick(now);
-  interface_.serve(quiet || needs_events());
+  interface_.serve(quiet || needs_events(now));
   return interface_.needs_timer() ? Outcome::kOutstanding : Outcome::kDone;
 }
 

@@ -24,7 +24,7 @@ class Attendant {
   static constexpr int kMostPutOff = 3;
   static constexpr int kTicksToDouble = 8;
   static constexpr Duration kSlowTick = 100ms;
-  static constexpr Duration kSeldom = 100us;  // Polls this far apart keep a peer waiting.
+  static constexpr Duration kSeldom = 100us;
 
   // Of a tick: left to the program, or else whether work remains.
   enum class Outcome : uint8_t { kLeft, kOutstanding, kDone };
@@ -39,7 +39,8 @@ class Attendant {
 
   // Each tick takes the program's core for a moment. While no peer has to wait, they slow to 8 ms.
   Duration interval() const { return kTick * (1 << needless_ticks_ / kTicksToDouble); }
-  bool needs_events() const;
+  bool program_is_polling(Time now) const;
+  bool needs_events(Time now) const;
   void tick(Time now, transport::Epoch* epoch);
   Outcome stand_in(Time now, bool quiet);
 

@@ -189,7 +189,8 @@ class Peer final : public Agenda::Task,
   Word told_;  // Last, and it did.
   Time dial_at_;
   Time dialed_;
-  Time excused_until_;  // The peer is taken to be stopped, though no call to it is open.
+  Time unreached_since_ = kNever;  // The first call that did not get through.
+  Time excused_until_;             // The peer is taken to be stopped, though no call to it is open.
   int excuses_ = 0;
   size_t calls_ = 0;
   int refusals_ = 0;

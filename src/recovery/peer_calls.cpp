@@ -133,7 +133,8 @@ void Peer::follow_call(Time now) {
     if (state == Call::State::kDialing || obstacle_.empty()) {
       obstacle_ = "the peer at " + name() + " cannot be reached over TCP";
     }
-    if (waited_ > kFirewallWarning && !std::exchange(warned_, true)) {
+    unreached_since_ = std::min(unreached_since_, dialed_);
+    if (now - unreached_since_ > kFirewallWarning && !std::exchange(warned_, true)) {
       warn(site_.interface.port().name + " has had no answer from " + name() +
            " over TCP; is a firewall in the way? (" + obstacle_ + ')');
     }

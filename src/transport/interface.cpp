@@ -9,11 +9,10 @@ std::shared_ptr<Channel> Interface::channel_to(const protocol::InterfaceAddress&
   if (const auto found = channels_.find(far.token); found != channels_.end()) return found->second;
   // The program's word for the address goes before a caller's.
   const auto unspoken = unspoken_.find(far.token);
-  const bool known = unspoken != unspoken_.end();
-  auto channel = std::make_shared<Channel>(*this, known ? unspoken->second.front()->far : far,
-                                           ++last_generation);
+  const Sender* first = unspoken != unspoken_.end() ? unspoken->second.front() : nullptr;
+  auto channel = std::make_shared<Channel>(*this, first ? first->far : far, ++last_generation);
   channels_.emplace(far.token, channel);
-  if (!known) return channel;
+  if (!first) return channel;
   while (Sender* sender = unspoken->second.pop_front()) channel->attach(*sender);
   unspoken_.erase(unspoken);
   return channel;

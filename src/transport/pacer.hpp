@@ -66,12 +66,19 @@ class Pacer {
   }
 
   // Around posting a burst's frame. A program that leaves one waiting while it computes loses more
-  // than packing gains, so for a while only long bursts are packed.
+  // than packing gains, so for a while only long bursts are packed. A preempted
+  // program looks the same, so that while is short unless it happens again soon.
   template <class Post>
   void send_packed(const Run& run, uint32_t operations, bool full, Post post) {
     const Duration allowed = std::max(kStranded, 64 * std::min(cost_, kLongestGap));
     const Time since = std::max(run.packed_since, ended_);
-    if (!full && Source::now() - since > allowed + operations * cost_) penalty_ = kPenalty;
+    if (!full && Source::now() - since > allowed + operations * cost_) {
+      sentence_ = probation_ != 0 ? std::min(4 * sentence_, kLongestPenalty) : kFirstPenalty;
+      penalty_ = sentence_;
+      probation_ = kProbation;
+    } else {
+      probation_ -= probation_ != 0;
+    }
     post();
     ended_ = Source::now();
   }
@@ -79,7 +86,9 @@ class Pacer {
  private:
   static constexpr Duration kLongestGap = std::chrono::microseconds(20);
   static constexpr Duration kStranded = std::chrono::microseconds(200);
-  static constexpr uint32_t kPenalty = 256;
+  static constexpr uint32_t kFirstPenalty = 4;
+  static constexpr uint32_t kLongestPenalty = 256;
+  static constexpr uint32_t kProbation = 256;  // Frames that were not left waiting.
   static constexpr uint32_t kSpares = 8;
 
   // The second of a run is timed, and goes alone: two to each neighbour are no burst.
@@ -97,7 +106,9 @@ class Pacer {
     return true;
   }
 
-  uint32_t penalty_ = 0;
+  uint32_t penalty_ = 0;  // Bursts.
+  uint32_t sentence_ = 0;
+  uint32_t probation_ = 0;
   uint64_t penalised_at_ = 0;
   Time began_ = kNever;  // While a post is being timed.
   Time ended_;

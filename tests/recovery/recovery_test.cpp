@@ -203,11 +203,16 @@ TEST_F(Pacing, ABurstIsPackedUnlessTheProgramLeftOneWaiting) {
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
   pacer.send_packed(runs[0], 1, false, [] {});
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
-  TestClock::time += 1ms;
-  pacer.send_packed(runs[0], 1, false, [] {});
-  EXPECT_GT(sent_alone_in_a_burst(), 200);
+  const auto leave_waiting = [&] {
+    TestClock::time += 1ms;
+    pacer.send_packed(runs[0], 1, false, [] {});
+    return sent_alone_in_a_burst() - 1;
+  };
+  for (const int penalty : {4, 16, 64, 256, 256}) EXPECT_EQ(leave_waiting(), penalty);
   for (int i = 0; i < 256; ++i) sent_alone_in_a_burst();
   EXPECT_EQ(sent_alone_in_a_burst(), 2);
+  for (int i = 0; i < 256; ++i) pacer.send_packed(runs[0], 1, false, [] {});
+  EXPECT_EQ(leave_waiting(), 4);
 }
 
 }  // namespace

@@ -103,16 +103,15 @@ struct Unswept {
 // Fork protection counts the registrations of each address.
 CASE(old_region_goes_with_its_memory) {
   Unswept unswept;
-  const size_t before = registered_bytes(kNear);
+  const Tap freed("ibv_dereg_mr", kNear);
   unswept.many.regions.pop_back();
   // A cache lets go of the pin when it sees the memory go, and is next used.
   const size_t page = unswept.many.page;
   uint8_t* last = &unswept.many.bytes[(kRegions - 1) * 3 * page];
   require(madvise(last - reinterpret_cast<uintptr_t>(last) % page, page, MADV_DONTNEED) == 0,
           "the memory is given back");
-  const Tap busy("ibv_reg_mr", kNear, EBUSY);
   const Memory next(unswept.scene.near, last + page, 1);
-  require(registered_bytes(kNear) < before, "its registration does not wait for the sweep");
+  require(freed.seen() == 1, "its registration does not wait for the sweep");
 }
 
 CASE(second_reset_finishes_the_sweep) {

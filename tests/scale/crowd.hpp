@@ -26,7 +26,7 @@ struct Square {
   };
 
   std::array<Card, 1100> cards;
-  std::array<Slot, 2200> slots;
+  std::array<Slot, 4400> slots;
   std::atomic<size_t> slots_taken;
   std::atomic<bool> wrong_message;
 };

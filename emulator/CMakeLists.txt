@@ -32,6 +32,7 @@ add_library(hns-emu-driver MODULE
   driver/device_commands.cpp
   driver/doorbells.cpp
   driver/files.cpp
+  driver/ip.cpp
   driver/libc.cpp
   driver/memory_commands.cpp
   driver/modify_qp.cpp

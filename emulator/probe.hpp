@@ -52,9 +52,9 @@ inline void allow(const void* address, size_t length) {
   if (present()) probe()->set_forbidden(address, length, false);
 }
 
-/// What this process holds now.
-inline Usage usage() {
-  return present() ? probe()->usage() : Usage{};
+/// What this process holds now; with a number N, on the device that began as hns_N.
+inline Usage usage(uint32_t device = kAllDevices) {
+  return present() ? probe()->usage(device) : Usage{};
 }
 
 inline Counts counts() {

@@ -65,7 +65,7 @@ void note_use(const File& file) {
 }
 
 void watch_close(const File& file) {
-  const Usage left = count_objects(file.serial);
+  const Usage left = count_objects({.file = file.serial});
   if (left == Usage{.contexts = left.contexts}) return;
   offend(Offence::kLeak, own_pid(),
          "closed a context of hns_%u with objects alive: %zu PD, %zu MR, %zu AH, %zu CQ, %zu SRQ, "

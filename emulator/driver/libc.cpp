@@ -6,20 +6,19 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
-#include <netinet/in.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 #include "driver/command.hpp"
 #include "driver/files.hpp"
+#include "driver/ip.hpp"
 #include "driver/netlink.hpp"
 #include "driver/replace.hpp"
 #include "driver/run.hpp"
@@ -43,21 +42,6 @@ bool is_own_status(const char* path) {
 
 File* mapped_file(int flags, int fd) {
   return (flags & MAP_ANONYMOUS) == 0 ? uverbs_file(fd) : nullptr;
-}
-
-/// Loopback has one IPv6 address, and more need privileges. So 127.0.1.N, which an IPv6 socket can
-/// use too, stands in for a device's own.
-int on_loopback(int (*call)(int, const sockaddr*, socklen_t), int fd, const sockaddr* address,
-                socklen_t size) {
-  sockaddr_in6 moved{};
-  if (address == nullptr || size < sizeof moved || address->sa_family != AF_INET6) {
-    return call(fd, address, size);
-  }
-  std::memcpy(&moved, address, sizeof moved);
-  const auto gid = std::bit_cast<Gid>(moved.sin6_addr);
-  if (gid != Addresses::of(gid.back()).ipv6) return call(fd, address, size);
-  moved.sin6_addr = std::bit_cast<in6_addr>(ipv4_gid(127, 0, 1, gid.back()));
-  return call(fd, reinterpret_cast<const sockaddr*>(&moved), sizeof moved);
 }
 
 }  // namespace
@@ -144,6 +128,7 @@ REPLACE(int, bind, (int fd, const sockaddr* address, socklen_t size)) {
 }
 
 REPLACE(int, connect, (int fd, const sockaddr* address, socklen_t size)) {
+  silence_if_cut_off(fd, address, size);
   return on_loopback(NEXT(connect), fd, address, size);
 }
 

@@ -63,15 +63,15 @@ void set_forbidden(const void* address, size_t length, bool forbidden) {
   std::abort();
 }
 
-Usage count_usage() {
+Usage count_usage(uint32_t device) {
   if (!join_run()) return {};
   if (std::ranges::any_of(fabric().files.slots(), [](const File& file) {
         return file.life == Life::kLive && file.owner.pid == own_pid() && file.is_closed;
       })) {
     sync_with_supervisor();
   }
-  Usage usage = count_objects();
-  usage.pinned_bytes = pinned_bytes();
+  Usage usage = count_objects({.device = device});
+  usage.pinned_bytes = pinned_bytes({.device = device});
   return usage;
 }
 

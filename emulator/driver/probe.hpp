@@ -6,7 +6,9 @@
 
 namespace hns_emu {
 
-/// What the calling process holds, on all devices and in all epochs.
+inline constexpr uint32_t kAllDevices = UINT32_MAX;
+
+/// What the calling process holds, in all epochs.
 struct Usage {
   uint64_t contexts;
   uint64_t channels;
@@ -43,7 +45,7 @@ struct Probe {
   void (*hurry)();
   void (*await_calm)();
   void (*set_forbidden)(const void* address, size_t length, bool forbidden);
-  Usage (*usage)();
+  Usage (*usage)(uint32_t device);
   Counts (*counts)();
 };
 

@@ -14,20 +14,17 @@ namespace hns_emu {
 namespace {
 
 template <class T>
-uint64_t count(uint64_t file, bool T::*only = nullptr) {
+uint64_t count(const Scope& scope, bool T::*only = nullptr) {
   return std::ranges::count_if(pool_of<T>().slots(), [&](const T& object) {
-    return object.life == Life::kLive && object.owner.pid == own_pid() &&
-           (file == 0 || object.owner.file == file) && (only == nullptr || object.*only);
+    return scope.holds(object) && (only == nullptr || object.*only);
   });
 }
 
 /// Stage D unpins all that a file holds. Needs the table lock.
-uint64_t pinned_pages() {
+uint64_t pinned_pages(const Scope& scope = {}) {
   uint64_t pages = 0;
   for (const File& file : fabric().files.slots()) {
-    if (file.life == Life::kLive && file.owner.pid == own_pid() && stage_of(file) != Stage::kGone) {
-      pages += file.pinned_pages;
-    }
+    if (scope.holds(file) && stage_of(file) != Stage::kGone) pages += file.pinned_pages;
   }
   return pages;
 }
@@ -57,21 +54,27 @@ bool is_exempt(const LockingRights& own) {
 
 }  // namespace
 
-Usage count_objects(uint64_t file) {
-  const std::lock_guard lock(fabric().tables);
-  return {count(file, &File::has_context),
-          count(file, &EventFile::is_channel),
-          count<Domain>(file),
-          count<Region>(file),
-          count<AddressHandle>(file),
-          count<Cq>(file),
-          count<Srq>(file),
-          count<Qp>(file)};
+bool Scope::holds(const Object& object) const {
+  const Owner& owner = object.owner;
+  return object.life == Life::kLive && owner.pid == own_pid() &&
+         (file == 0 || owner.file == file) && (device == kAllDevices || owner.device == device);
 }
 
-uint64_t pinned_bytes() {
+Usage count_objects(const Scope& scope) {
   const std::lock_guard lock(fabric().tables);
-  return pinned_pages() * getpagesize();
+  return {count(scope, &File::has_context),
+          count(scope, &EventFile::is_channel),
+          count<Domain>(scope),
+          count<Region>(scope),
+          count<AddressHandle>(scope),
+          count<Cq>(scope),
+          count<Srq>(scope),
+          count<Qp>(scope)};
+}
+
+uint64_t pinned_bytes(const Scope& scope) {
+  const std::lock_guard lock(fabric().tables);
+  return pinned_pages(scope) * getpagesize();
 }
 
 uint64_t pages_in(uint64_t address, uint64_t size) {

@@ -8,9 +8,17 @@
 
 namespace hns_emu {
 
-/// The live objects of one uverbs file, or with 0 of all. Leaves `pinned_bytes` zero.
-Usage count_objects(uint64_t file = 0);
-uint64_t pinned_bytes();
+/// Which of this process's objects to count.
+struct Scope {
+  uint64_t file = 0;  // or any
+  uint32_t device = kAllDevices;
+
+  bool holds(const Object& object) const;
+};
+
+/// Leaves `pinned_bytes` zero.
+Usage count_objects(const Scope& scope);
+uint64_t pinned_bytes(const Scope& scope = {});
 
 /// The pages that a range touches. Overlapping ranges are each charged in full, as in the kernel.
 uint64_t pages_in(uint64_t address, uint64_t size);

@@ -49,6 +49,7 @@ struct Fabric {
   Model model;
   LockingRights first_rights;
   uint32_t device_count;
+  bool cuts_ip;  // A device's IP addresses fail with its port.
   std::atomic<bool> has_traffic;
   Wire wire;
   Ambush ambush;

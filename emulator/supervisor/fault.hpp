@@ -45,6 +45,8 @@ struct Fault {
   std::span<DeviceFiles> devices;
   uint32_t target;
   Time length;
+  /// How long it waits for work to catch, while nobody can see it yet.
+  Time window;
   Random random;
   /// Set for every second fault of a kind. Kinds that have two forms take them in turn.
   bool is_second;
@@ -68,10 +70,7 @@ struct Fault {
   void note(const char* name, uint64_t number) { numbers.emplace_back(name, number); }
 };
 
-/// How long a fault that nobody can see yet waits for work to catch.
-inline constexpr Time kLongestWindow = std::chrono::milliseconds(20);
-
-/// How long it then goes on, to catch more.
+/// How long a fault that has caught work stays unseen, to catch more.
 inline Time draw_linger(Random& random) {
   return random.between(std::chrono::microseconds(200), std::chrono::milliseconds(2));
 }

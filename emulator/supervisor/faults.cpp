@@ -149,6 +149,7 @@ void Faults::inject(const std::string& kind, const std::string& target, Time len
   Fault fault{devices_,
               devices[random_.below(devices.size())],
               length,
+              milliseconds(options_.window_ms),
               random_.split(),
               ++turns_[kind] % 2 == 0,
               std::move(announce)};

@@ -12,8 +12,8 @@ namespace {
 /// Keeps the wire faulty for as long as it exists.
 class Loss {
  public:
-  /// Returns once work has been caught, or after `window`.
-  Loss(Fault& fault, Wire::Mode mode, Time window = kLongestWindow) : fault_(fault) {
+  /// Returns once work has been caught, or after the fault's window.
+  Loss(Fault& fault, Wire::Mode mode) : fault_(fault) {
     wire_.device = fault.target;
     wire_.seed = fault.random.bits();
     wire_.outward = fault.random.one_in(2);
@@ -22,7 +22,8 @@ class Loss {
     wire_.mode = mode;
     fault.announce();
     const Time linger = draw_linger(fault.random);
-    if (wait_until(now() + window, [&] { return wire_.caught > 0; })) sleep_until(now() + linger);
+    const Time give_up = now() + fault.window;
+    if (wait_until(give_up, [&] { return wire_.caught > 0; })) sleep_until(now() + linger);
     fault.start = now();
   }
   Loss(const Loss&) = delete;
@@ -72,7 +73,8 @@ bool is_candidate(const Qp& qp, const Fault& fault) {
 
 /// Calls `strike` on the first QP with work, or on any if none has some. Holds both of its sides.
 void strike_a_qp(Fault& fault, const std::function<const char*(Qp&)>& strike) {
-  const Loss loss(fault, Wire::Mode::kOneQp, std::max(fault.length, kLongestWindow));
+  fault.window = std::max(fault.window, fault.length);
+  const Loss loss(fault, Wire::Mode::kOneQp);
   std::vector<uint32_t> slots;
   for (const Qp& qp : fabric().qps.slots()) {
     const uint32_t victim = fabric().wire.victim;

@@ -27,6 +27,7 @@ void set_up_fabric(const UniqueFd& memory, const Options& options) {
   all.evidence.tolerated = options.tolerated;
   all.model = options.model;
   all.device_count = options.devices;
+  all.cuts_ip = options.cuts_ip;
   for (uint32_t index = 0; index < options.devices; ++index) {
     Device& device = all.devices[index];
     new (&device.atomics) Mutex;

@@ -111,6 +111,10 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   add("--down", options.down_ms, "MS", "Length of each fault")
       ->check(CLI::Range(1U, kDayMs))
       ->capture_default_str();
+  add("--window", options.window_ms, "MS", "Longest wait of a fault for work to catch")
+      ->check(CLI::Range(1U, kDayMs))
+      ->capture_default_str();
+  app.add_flag("--cut-ip", options.cuts_ip, "A device's IP addresses fail with its port");
   add("--count", options.count, "N", "Most faults (default: no limit)")->check(whole_number());
   add("--seed", options.seed, "N", "Seed of all random choices")
       ->check(whole_number())

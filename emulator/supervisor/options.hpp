@@ -22,6 +22,8 @@ struct Options {
   std::string target;  // empty for any
   uint32_t every_ms = 1000;
   uint32_t down_ms = 100;
+  uint32_t window_ms = 20;
+  bool cuts_ip = false;
   uint64_t count = UINT64_MAX;
   uint64_t seed = 1;
   std::string log;

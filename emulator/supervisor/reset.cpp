@@ -21,7 +21,7 @@ void Reset::fail_unnoticed() {
 
 void Reset::catch_work() {
   constexpr Time kTick = 100us;
-  const Time give_up = now() + kLongestWindow;
+  const Time give_up = now() + fault_.window;
   const Time linger = draw_linger(fault_.random);
   Time earliest_end = kNever;
   do {

@@ -28,6 +28,7 @@ refuses '--devices' --devices 0
 refuses '--max-qp' --max-qp 0
 refuses 'cannot write the counts' --counts "$scratch/missing/counts"
 refuses '--down' --down 0
+refuses '--window' --window 0
 refuses '--every' --every soon
 refuses '--count' --count -1
 refuses '--colour' --colour

@@ -1,5 +1,7 @@
 // Every kind of fault but the plain reset. These need two devices, and the log.
 #include <gtest/gtest.h>
+#include <netdb.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,7 +9,9 @@
 #include <future>
 #include <set>
 #include <system_error>
+#include <thread>
 
+#include "emulator/nic/unique_fd.hpp"
 #include "outage.hpp"
 
 namespace emulator_test {
@@ -252,6 +256,71 @@ TEST(Rename, TheDeviceComesBackAsAnotherAndItsAddressLate) {
     });
     return port_came_first;
   }));
+}
+
+TEST(Window, AFaultStaysUnseenUntilItHasCaughtWork) {
+  Pair pair({}, kEndless);
+  const Fault flap("port-flap");
+  std::this_thread::sleep_for(60ms);
+  EXPECT_EQ(port_state(pair.a.context.get()), IBV_PORT_ACTIVE);
+  pair.a.post(IBV_WR_RDMA_WRITE, 0, 100);
+  await_port_down(pair.a);
+}
+
+using Resolved = Owned<addrinfo, freeaddrinfo>;
+
+Resolved address_of(const char* host, uint16_t port) {
+  const addrinfo numeric{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  require(getaddrinfo(host, std::to_string(port).c_str(), &numeric, &found) == 0, host);
+  return Resolved(found);
+}
+
+hns_emu::UniqueFd bound_to(const char* host) {
+  const Resolved own = address_of(host, 0);
+  hns_emu::UniqueFd fd(socket(own->ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
+  require(bind(fd.get(), own->ai_addr, own->ai_addrlen) == 0, "bind");
+  return fd;
+}
+
+/// Whether a call is accepted, or refused if nobody listens.
+bool is_answered(const char* from, const char* to, bool listens, int patience_ms) {
+  const hns_emu::UniqueFd callee = bound_to(to);
+  sockaddr_in6 own{};  // Either family has its port in this place.
+  socklen_t size = sizeof own;
+  require(getsockname(callee.get(), reinterpret_cast<sockaddr*>(&own), &size) == 0, "getsockname");
+  require(!listens || listen(callee.get(), 1) == 0, "listen");
+  const hns_emu::UniqueFd caller = bound_to(from);
+  const Resolved far = address_of(to, ntohs(own.sin6_port));
+  if (connect(caller.get(), far->ai_addr, far->ai_addrlen) == 0 || errno != EINPROGRESS)
+    return true;
+  pollfd answer{caller.get(), POLLOUT};
+  return poll(&answer, 1, patience_ms) == 1;
+}
+
+void expect_reachable(bool reachable) {
+  constexpr int kLongMs = 60'000;
+  for (const auto& [first, second] :
+       {std::pair{"127.0.0.1", "127.0.0.2"}, std::pair{"2001:db8::1", "2001:db8::2"}}) {
+    for (const bool listens : {true, false}) {
+      EXPECT_EQ(is_answered(first, second, listens, reachable ? kLongMs : 2), reachable);
+      EXPECT_EQ(is_answered(second, first, listens, reachable ? kLongMs : 2), reachable);
+      EXPECT_TRUE(is_answered(second, second, listens, kLongMs));
+    }
+  }
+}
+
+TEST(CutIp, CallsToAndFromAPortThatPassesNoPacketsMeetSilence) {
+  for (const std::string kind : {"port-flap", "blackhole", "gid-change", "reset"}) {
+    SCOPED_TRACE(kind);
+    const Node node;
+    expect_reachable(true);
+    const Fault fault(kind.c_str());
+    if (kind == "reset") await_reset(node);
+    expect_reachable(false);
+  }
+  pass_through("gone");
+  expect_reachable(false);
 }
 
 TEST(Final, ADeviceThatIsGoneStaysAway) {

@@ -214,6 +214,8 @@ TEST(Usage, CountsObjectsAndEachRegistrationsPages) {
     Node node({.shared_receives = true, .memory = 3 * page});
     const uint64_t pinned = usage().pinned_bytes;
     EXPECT_EQ(usage(), (hns_emu::Usage{1, 1, 1, 1, 0, 2, 1, 1, pinned}));
+    EXPECT_EQ(usage(0), usage());
+    EXPECT_EQ(usage(1), hns_emu::Usage{});
     EXPECT_GT(pinned, 2 * 4096 * 64 + node.memory.size());
     EXPECT_EQ(status_number("VmPin:") * 1024, pinned);
 

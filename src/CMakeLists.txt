@@ -16,7 +16,8 @@ pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs)
 
 # One library for each layer, so that a layer can be linked, and tested, without those above it.
 add_library(rebound_protocol STATIC
-  protocol/greeting.cpp protocol/handshake.cpp protocol/log.cpp protocol/store.cpp)
+  protocol/greeting.cpp protocol/handshake.cpp protocol/log.cpp protocol/pairing.cpp
+  protocol/store.cpp)
 target_include_directories(rebound_protocol PUBLIC .)
 
 add_library(rebound_transport STATIC
@@ -32,14 +33,15 @@ add_library(rebound_recovery STATIC
   recovery/attendant.cpp recovery/background.cpp recovery/connector.cpp recovery/counters.cpp
   recovery/device_recovery.cpp recovery/links.cpp recovery/listener.cpp recovery/log.cpp
   recovery/outage.cpp recovery/peer.cpp
-  recovery/peer_calls.cpp recovery/peer_turns.cpp recovery/peer_words.cpp
-  recovery/poller.cpp recovery/socket.cpp recovery/supervisor.cpp
+  recovery/peer_calls.cpp recovery/peer_fences.cpp recovery/peer_moves.cpp recovery/peer_turns.cpp
+  recovery/peer_words.cpp recovery/poller.cpp recovery/rail.cpp recovery/socket.cpp recovery/supervisor.cpp
   recovery/tcp_control.cpp recovery/turns.cpp)
 target_link_libraries(rebound_recovery PUBLIC rebound_transport PkgConfig::UCX Threads::Threads)
 
 add_library(rebound_ucx OBJECT
   ucx/abi/abi.cpp ucx/abi/cache.cpp ucx/abi/mismatch.cpp ucx/boundary.cpp ucx/discovery.cpp
-  ucx/endpoint.cpp ucx/iface.cpp ucx/iface_ops.cpp ucx/md.cpp ucx/module.cpp ucx/settings.cpp)
+  ucx/endpoint.cpp ucx/iface.cpp ucx/iface_ops.cpp ucx/md.cpp ucx/module.cpp ucx/rails.cpp
+  ucx/settings.cpp)
 target_link_libraries(rebound_ucx PUBLIC rebound_recovery)
 # UCX and the background thread hold pointers into the module until the process ends. Functions are
 # bound lazily, so that a UCX which lacks one is refused by its version.

@@ -51,7 +51,7 @@ static_assert(sizeof(PortAddress) == 24, "UCP allows 31 bytes");
 // UCT's interface address: where handshakes go.
 struct InterfaceAddress {
   uint64_t token;           // Random. It names the interface, and knowing it is the right to call.
-  std::array<Ip, 2> hosts;  // Callers alternate between those that are set.
+  std::array<Ip, 2> hosts;  // The home rail's, and another's if it has any.
   uint16_t port;
   std::array<uint8_t, 6> reserved;
 

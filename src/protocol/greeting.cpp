@@ -1,5 +1,7 @@
 #include "protocol/greeting.hpp"
 
+#include <algorithm>
+
 namespace rebound::protocol {
 namespace {
 
@@ -11,6 +13,12 @@ bool possible(const Greeting& greeting) {
     return (greeting.preamble.features & Greeting::kParks) != 0;
   }
   return offer.end.epoch != 0 && offer.end.port.mtu >= 1 && offer.end.port.mtu <= 5;
+}
+
+bool possible(const Standing& standing) {
+  return standing.count <= kMaxRails && std::ranges::all_of(standing.rails, [](const auto& rail) {
+           return rail.prefix <= 128 && rail.health <= Health::kPaused;
+         });
 }
 
 }  // namespace
@@ -26,9 +34,14 @@ std::variant<Greeting, Unreadable> read_greeting(Bytes bytes) {
       (Greeting::kRequired & ~preamble->features) != 0) {
     return Unreadable::kIncompatible;
   }
-  if (preamble->length < sizeof(Greeting)) return Unreadable::kGarbage;
-  const auto greeting = load<Greeting>(bytes.data());
-  if (greeting.type > Greeting::Type::kShutOut) return Unreadable::kGarbage;
+  const bool moves = (preamble->features & Greeting::kMoves) != 0;
+  const size_t length = moves ? sizeof(Greeting) : Greeting::kMinLength;
+  if (preamble->length < length) return Unreadable::kGarbage;
+  Greeting greeting{};
+  std::copy_n(bytes.data(), length, reinterpret_cast<std::byte*>(&greeting));
+  if (greeting.type > Greeting::Type::kShutOut || !possible(greeting.standing)) {
+    return Unreadable::kGarbage;
+  }
   if (greeting.names_link() && !possible(greeting)) return Unreadable::kGarbage;
   return greeting;
 }

@@ -6,6 +6,7 @@
 
 #include "protocol/address.hpp"
 #include "protocol/frame.hpp"
+#include "protocol/standing.hpp"
 
 namespace rebound::protocol {
 
@@ -68,7 +69,9 @@ struct Greeting {
   static constexpr uint32_t kMagic = 0x444e4252;
   static constexpr uint32_t kRequired = 1;
   static constexpr uint32_t kParks = 2;
-  static constexpr uint32_t kFeatures = kRequired | kParks;
+  static constexpr uint32_t kMoves = 4;
+  static constexpr uint32_t kFeatures = kRequired | kParks | kMoves;
+  static constexpr size_t kMinLength = 176;  // Without kMoves.
   static constexpr size_t kMaxLength = 1024;
 
   Preamble preamble;
@@ -82,11 +85,12 @@ struct Greeting {
   uint64_t to_generation;
   Counts counts;
   Offer offer;
+  Standing standing;  // With kMoves. Any word may then come before the fences that it names.
 
   bool names_link() const { return type == Type::kOffer || type >= Type::kParking; }
   Bytes bytes() const { return std::as_bytes(std::span(this, 1)); }
 };
-static_assert(sizeof(Greeting) == 176 && std::has_unique_object_representations_v<Greeting>);
+static_assert(sizeof(Greeting) == 544 && std::has_unique_object_representations_v<Greeting>);
 
 enum class Unreadable : uint8_t { kIncomplete, kGarbage, kIncompatible };
 

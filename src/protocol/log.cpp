@@ -60,6 +60,18 @@ uint64_t Log::last_store_over(const Range& range, bool writes_too) const {
   return fenced_frame_;
 }
 
+Entry* Log::overtake() {
+  Entry* entry = cursor_;
+  while (entry && entry->type == Entry::Type::kRead) entry = entries_.after(*entry);
+  if (!entry || entry->type != Entry::Type::kFrame ||
+      reading_.front()->number <= entry->after_read) {
+    return nullptr;
+  }
+  List<Entry>::remove(*entry);
+  List<Entry>::insert_before(*cursor_, *entry);
+  return cursor_ = entry;
+}
+
 uint64_t Log::rewind() {
   cursor_ = entries_.front();
   posted_before_ = std::max(posted_before_, posted_);

@@ -6,21 +6,9 @@
 
 #include "protocol/frame.hpp"
 #include "protocol/list.hpp"
+#include "protocol/range.hpp"
 
 namespace rebound::protocol {
-
-// Bytes of the peer's address space. The default is empty.
-struct Range {
-  uint64_t begin = UINT64_MAX;
-  uint64_t end = 0;
-
-  bool overlaps(const Range& other) const {
-    return std::max(begin, other.begin) < std::min(end, other.end);
-  }
-  void cover(const Range& other) {
-    *this = {std::min(begin, other.begin), std::max(end, other.end)};
-  }
-};
 
 struct Reading;
 
@@ -39,6 +27,8 @@ struct Entry : Hook<Entry>, Hook<Reading> {
   // It may be posted once every frame, and every read, up to these numbers has left the log.
   uint64_t after_frame = 0;
   uint64_t after_read = 0;
+  // The last link that carried a transfer. For a cancelled frame, that of the writes that it ended.
+  uint64_t carried_by = 0;
   Range range;
 };
 
@@ -107,6 +97,9 @@ class Log {
     const Entry* oldest = reading_.front();
     return oldest && oldest->number <= cursor_->after_read ? nullptr : cursor_;
   }
+  // For when the next entry is a read that has to wait. Puts the first frame that is not ordered
+  // behind the reads ahead of them, and returns it.
+  Entry* overtake();
   // Whether a frame that is added now would be next.
   bool is_clear() const { return cursor_ == nullptr && reading_.empty(); }
   bool all_posted() const { return cursor_ == nullptr; }

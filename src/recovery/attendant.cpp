@@ -4,14 +4,14 @@
 
 namespace rebound::recovery {
 
-Time Attendant::step(Time now, transport::Epoch* epoch) {
+Time Attendant::step(Time now) {
   const bool event = std::exchange(event_, false);
   if (event) {
     const std::lock_guard lock(interface_.lock());
     interface_.serve(false);  // Answers go out first.
     if (needs_events(now)) interface_.serve(true);
   }
-  if (now >= next_tick_) tick(now, epoch);
+  if (now >= next_tick_) tick(now);
   if (event || interface_.traffic() != seen_.traffic) {
     if (quiet_ticks_ == kQuietTicks && now - ticked_ > kSlowTick) needless_ticks_ = 0;
     quiet_ticks_ = 0;
@@ -36,7 +36,7 @@ bool Attendant::needs_events(Time now) const {
   return away || interface_.armed() || interface_.demands() != seen_.demands;
 }
 
-void Attendant::tick(Time now, transport::Epoch* epoch) {
+void Attendant::tick(Time now) {
   const uint64_t traffic = interface_.traffic();
   const uint64_t polls = interface_.polls();
   quiet_ticks_ = traffic != seen_.traffic ? 0 : std::min(quiet_ticks_ + 1, kQuietTicks);
@@ -56,7 +56,7 @@ void Attendant::tick(Time now, transport::Epoch* epoch) {
   if (!quiet || outcome == Outcome::kLeft) return;
   next_tick_ = outcome == Outcome::kOutstanding ? now + kSlowTick : kNever;
   // Without a reset page, this is the earliest that a reset shows.
-  if (outcome == Outcome::kOutstanding && epoch) epoch->probe();
+  if (outcome == Outcome::kOutstanding) interface_.probe();
 }
 
 Attendant::Outcome Attendant::stand_in(Time now, bool quiet) {

@@ -15,9 +15,10 @@ class Attendant {
 
   // A completion event has come, or the CQs are new: either way they are not armed.
   void on_event() { event_ = true; }
+  bool has_event() const { return event_; }
 
-  // Returns when to call it again at the latest. `epoch` is probed when work seems stuck.
-  Time step(Time now, transport::Epoch* epoch);
+  // Returns when to call it again at the latest.
+  Time step(Time now);
 
  private:
   static constexpr int kQuietTicks = 10;
@@ -41,7 +42,7 @@ class Attendant {
   Duration interval() const { return kTick * (1 << needless_ticks_ / kTicksToDouble); }
   bool program_is_polling(Time now) const;
   bool needs_events(Time now) const;
-  void tick(Time now, transport::Epoch* epoch);
+  void tick(Time now);
   Outcome stand_in(Time now, bool quiet);
 
   transport::Interface& interface_;

@@ -129,15 +129,19 @@ void Background::release(const Supervisor& supervisor) noexcept {
   stepped_.wait_for(lock, 1s, [this, begun = steps_begun_] { return steps_done_ > begun; });
 }
 
-Background::Opened Background::open(Supervisor& supervisor, const transport::Port& port,
-                                    const protocol::Ip& host, PortRange ports,
+Background::Opened Background::open(Supervisor& supervisor, std::span<const Berth> berths,
+                                    const std::set<protocol::Ip>& hosts, PortRange ports,
                                     const Connector::Options& options) {
+  std::array<protocol::Ip, 2> advertised{berths.front().port.control_host};
+  const auto other = std::ranges::find_if(
+      berths, [&](const Berth& berth) { return berth.port.control_host != advertised[0]; });
+  if (other != berths.end()) advertised[1] = other->port.control_host;
+
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<Listener> listener = listeners_[host].lock();
-  if (!listener) listeners_[host] = listener = std::make_shared<Listener>(poller_, host, ports);
-  auto connector = std::make_unique<Connector>(supervisor.device(), port, options,
-                                               std::make_unique<TcpControl>(std::move(listener)),
-                                               poller_, supervisor.commons());
+  std::shared_ptr<Listener> listener = listeners_[hosts].lock();
+  if (!listener) listeners_[hosts] = listener = std::make_shared<Listener>(poller_, hosts, ports);
+  auto connector = std::make_unique<Connector>(
+      berths, options, std::make_unique<TcpControl>(std::move(listener), advertised), poller_);
   Connector* opened = connector.get();
   open_.reserve(open_.size() + 1);
   errands_.emplace_back([&supervisor, connector = std::move(connector)]() mutable {

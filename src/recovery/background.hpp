@@ -32,9 +32,11 @@ class Background {
 
   // Every user of a device shares one Supervisor.
   Supervised supervise(const transport::DeviceInfo& info, Duration timeout);
-  // Listens on `host`, at one of `ports` unless the process listens there already.
-  Opened open(Supervisor& supervisor, const transport::Port& port, const protocol::Ip& host,
-              PortRange ports, const Connector::Options& options);
+  // The first berth is the supervisor's. Listens on `hosts`, which has those of all the berths, at
+  // one of `ports`, unless the process listens there already.
+  Opened open(Supervisor& supervisor, std::span<const Berth> berths,
+              const std::set<protocol::Ip>& hosts, PortRange ports,
+              const Connector::Options& options);
   // Returns once the links that these channels have now are fenced.
   void break_links(Supervisor& supervisor, const std::vector<uint64_t>& generations);
 
@@ -61,7 +63,7 @@ class Background {
   std::mutex mutex_;  // Never held across a call that can block, but for a device's first open.
   std::list<Shared> supervisors_;
   std::vector<std::packaged_task<void()>> errands_;
-  std::map<protocol::Ip, std::weak_ptr<Listener>> listeners_;
+  std::map<std::set<protocol::Ip>, std::weak_ptr<Listener>> listeners_;
   std::vector<Connector*> open_;
   uint64_t steps_begun_ = 0;
   uint64_t steps_done_ = 0;

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "recovery/call_slots.hpp"
+#include "recovery/moves.hpp"
 #include "recovery/outage.hpp"
 #include "recovery/turns.hpp"
 
 namespace rebound::recovery {
+
+class Rail;
 
 // What a process's interfaces on one device share.
 struct Commons {
@@ -14,7 +17,11 @@ struct Commons {
     return calls.hand_out() ? now : next;
   }
 
+  protocol::List<Rail> rails;
+  bool paused = false;
+  std::string obstacle;  // Why the device is not running.
   Outage outage;
+  Moves moves;
   Turns turns;
   CallSlots calls;
 };

@@ -9,20 +9,26 @@ using protocol::Greeting;
 
 namespace {
 
-// Queues that fail sooner than this have not ended the trouble.
-constexpr Duration kShortLife = 100ms;
 // Peers that have just connected, as in a job's start-up, are not checked.
 constexpr Duration kCheckAfter = 1s;
 
 }  // namespace
 
-Connector::Connector(transport::Device& device, const transport::Port& port, const Options& options,
-                     std::unique_ptr<Control> control, Poller& poller, Commons& commons)
-    : interface_(device, port, options.layout, options.timeout),
+Connector::Connector(std::span<const Berth> berths, const Options& options,
+                     std::unique_ptr<Control> control, Poller& poller)
+    : interface_(berths.front().device, berths.front().port, options.layout, options.timeout),
       control_(std::move(control)),
       poller_(poller),
-      links_(interface_, options.share_receives),
-      site_{interface_, links_, *control_, commons, options.timeout} {}
+      site_{interface_, *control_, options.timeout, options.failback_delay} {
+  Owner& self = *this;
+  for (const Berth& berth : berths) {
+    const Rail::Options rail{options.timeout, options.failback_delay, options.share_receives,
+                             site_.rails.empty(), berths.size() > 1};
+    site_.rails.emplace_back(self, interface_, berth, rail, poller);
+    max_segments_ = std::min(max_segments_, berth.device.info().max_segments);
+    max_transfer_ = std::min(max_transfer_, berth.port.max_transfer);
+  }
+}
 
 std::shared_future<void> Connector::close() {
   close_requested_ = true;
@@ -31,129 +37,78 @@ std::shared_future<void> Connector::close() {
 }
 
 void Connector::start() {
+  for (Rail& rail : site_.rails) rail.commons().rails.push_back(rail);
   control_->serve([this](const Greeting& greeting) { return answer(greeting, poller_.now()); });
 }
 
-Time Connector::step(Time now, const std::string& obstacle) {
-  if (!obstacle.empty() && obstacle != site_.obstacle) site_.obstacle = obstacle;
+Time Connector::step(Time now) {
   if (close_requested_ && !site_.closing) {
     site_.closing = now;
     for (const auto& [token, peer] : peers_) peer->wake();
   }
   take_notices(now);
-  Time next = std::min(control_->step(now), keep_queues(now));
-  next =
-      std::min(next, attendant_.step(now, links_.running() ? &links_.queues()->epoch() : nullptr));
+  Time next = std::min(control_->step(now), step_rails(now));
+  next = std::min(next, attendant_.step(now));
   take_notices(now);
   check_peers(now);
-  next = std::min(next, keep_route(now));
   next = std::min(next, step_peers(now));
-  links_.forget_route();
 
-  if (site_.closing && !lingered_ && site_.living == 0 && !site_.agenda.has_ready()) {
-    lingered_ = true;
-    queues_retry_.reset();  // The program will reuse its memory, so the QPs go first if they can.
-    stop("", now);
-    next = std::min(next, keep_queues(now));
-    linger_promise_.set_value();
+  const bool lingers = site_.living != 0 || site_.agenda.has_ready();
+  const bool closes = site_.closing && !lingers && !std::exchange(lingered_, true);
+  for (Rail& rail : site_.rails) {
+    if (closes) rail.close(now);
   }
+  next = std::min(next, step_rails(now));
+  for (Rail& rail : site_.rails) rail.links().forget_route();
+  if (closes) linger_promise_.set_value();
+
   bool busy = site_.paused != 0 || site_.agenda.has_ready();
   site_.calling.for_each([&](const Peer& peer) { busy = busy || !peer.holds_call(); });
   interface_.want_cpu(busy);
-  return std::min(next, site_.agenda.next(now));
+  return attendant_.has_event() ? now : std::min(next, site_.agenda.next(now));
 }
 
-// Rebuilds the shared queues when they alone have failed, and builds them on a new device.
-Time Connector::keep_queues(Time now) {
-  transport::Epoch* epoch = interface_.device().epoch();
-  if (!epoch || epoch->resetting()) return kNever;
-  if (const transport::Queues* queues = links_.queues(); queues && !stopped_ && queues->failure()) {
-    if (epoch->probe()) return kNever;
-    mark<"the shared queues are rebuilt alone">();
-    stop(queues->failure(), now);
-    if (now - built_at_ < kShortLife) {
-      queues_retry_.fail(now);
-    } else {
-      queues_retry_.reset();
-    }
-  }
-  // An interface that nobody talks to pins no memory.
-  const bool wanted = !lingered_ && (links_.queues() || !peers_.empty());
-  if (!stopped_ && (completion_events_ || !wanted)) return kNever;
-  if (std::exchange(epoch_id_, epoch->id()) != epoch->id()) queues_retry_.reset();
-  if (!queues_retry_.due(now)) return queues_retry_.retry_at();
-  try {
-    if (stopped_) {
-      if (epoch->probe()) return kNever;
-      destroy();
-      links_.prove_stopped(now - stopped_at_ >= site_.timeout);
-      release();
-    }
-    if (lingered_) return now;
-    if (!links_.queues()) links_.build(*epoch);
-    built_at_ = poller_.now();
-    completion_events_.emplace(poller_, links_.queues()->event_fd(), EPOLLIN, [this] {
-      links_.queues()->take_events();
-      attendant_.on_event();
-    });
-  } catch (const std::exception& error) {
-    mark<"a step towards the shared queues fails">();
-    site_.obstacle = as_obstacle(error);
-    epoch->probe();
-    return queues_retry_.fail(now);
-  }
-  site_.obstacle.clear();
-  attendant_.on_event();
-  return kNever;
+Time Connector::step_rails(Time now) {
+  Time next = kNever;
+  for (Rail& rail : site_.rails) next = std::min(next, rail.step(now));
+  return next;
 }
 
-// Peers that cannot make a QP wait here, so that one back-off serves them all.
-Time Connector::keep_route(Time now) {
-  if (!links_.running()) return kNever;
-  if (links_.lacks_route()) {
-    if (site_.stalled.empty()) return kNever;
-    if (!route_retry_.due(now)) return route_retry_.retry_at();
-    try {
-      links_.find_route();
-    } catch (const std::exception& error) {
-      as_obstacle(error);
-      links_.queues()->epoch().probe();
-      return route_retry_.fail(now);
-    }
-  }
-  route_retry_.reset();
-  wake_stalled();
-  return kNever;
+bool Connector::finished() const {
+  return disowned_ && lingered_ && std::ranges::none_of(site_.rails, &Rail::has_queues) &&
+         !site_.agenda.has_ready();
 }
 
-void Connector::wake_stalled() {
-  while (Peer* peer = site_.stalled.pop_front()) peer->wake();
-}
-
-void Connector::stop(const std::string& cause, Time now) {
-  if (!links_.queues() || std::exchange(stopped_, true)) return;
-  stopped_at_ = now;
-  completion_events_.reset();
-  links_.stop();
+void Connector::stop_links(Rail& rail, const std::string& cause, Time now) {
   for (const auto& [token, peer] : peers_) {
-    peer->stop(cause, now);
+    peer->stop(rail, cause, now);
     if (!peer->settled()) peer->wake();
   }
 }
 
-bool Connector::destroy() {
+bool Connector::destroy_links(Rail& rail) {
   bool all = true;
-  for (const auto& [token, peer] : peers_) all = peer->destroy_link() && all;
-  links_.destroy();
+  for (const auto& [token, peer] : peers_) all = peer->destroy_links(rail) && all;
   return all;
 }
 
-void Connector::release() {
-  for (const auto& [token, peer] : peers_) peer->release_link();
-  links_.release();
-  stopped_ = false;
-  route_retry_.reset();
-  wake_stalled();
+void Connector::release_links(Rail& rail) {
+  for (const auto& [token, peer] : peers_) peer->release_links(rail);
+}
+
+// With one rail, only a pause changes anything for a channel that is settled.
+void Connector::on_health(protocol::Health before, protocol::Health after, Time now) {
+  constexpr auto kPaused = protocol::Health::kPaused;
+  if (site_.rails.size() == 1 && before != kPaused && after != kPaused) return;
+  for (const auto& [token, peer] : peers_) {
+    peer->try_afresh(now);
+    peer->wake();
+  }
+}
+
+bool Connector::has_told_peers() const {
+  return std::ranges::all_of(peers_,
+                             [](const auto& peer) { return peer.second->has_told_pause(); });
 }
 
 void Connector::break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter,
@@ -171,9 +126,8 @@ void Connector::on_pins_served() {
   interface_.on_pins_served();
 }
 
+// A port or an address has changed, so whatever has been failing is tried again at once.
 void Connector::on_news(Time now) {
-  queues_retry_.reset();
-  route_retry_.reset();
   for (const auto& [token, peer] : peers_) {
     if (peer->settled()) continue;
     peer->try_afresh(now);
@@ -230,9 +184,9 @@ Time Connector::step_peers(Time now) {
     if (!site_.closing) peers_.erase(peer.token());
   });
   wake_callers();  // A call can fail at once.
-  const Time next = site_.commons.step(now);
-  if (!links_.running() || site_.stalled.empty()) return next;
-  return std::min(next, std::max(now, route_retry_.retry_at()));
+  Time next = kNever;
+  for (const Rail& rail : site_.rails) next = std::min(next, rail.commons().step(now));
+  return next;
 }
 
 void Connector::bury(Peer& peer, Time now) {
@@ -245,6 +199,7 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
   const auto short_answer = [&](Greeting::Type type, Greeting::Reason reason = {}) {
     return Greeting{.type = type, .reason = reason, .to_token = token, .from = address()};
   };
+  for (Rail& rail : site_.rails) rail.assess(now);
   const auto found = peers_.find(token);
   // One that is kept for its final counts answers for itself, as does one that the caller names.
   const bool known =
@@ -270,12 +225,12 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
   if (greeting.to_generation != 0) return short_answer(Greeting::Type::kFailed);
   if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
   if (!greeting.from.callable()) return short_answer(Greeting::Type::kFailed);
-  if (greeting.type == Greeting::Type::kShutOut) site_.commons.turns.plead(greeting.from.hosts[0]);
+  if (greeting.type == Greeting::Type::kShutOut)
+    site_.home().commons().turns.plead(greeting.from.hosts[0]);
   if (greeting.type != Greeting::Type::kOffer) return short_answer(Greeting::Type::kWait);
   std::unique_lock lock(interface_.lock());
   Peer& peer = adopt(interface_.channel_to(greeting.from), now);
   lock.unlock();
-  keep_queues(now);
   return peer.answer(greeting, now);
 }
 

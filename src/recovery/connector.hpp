@@ -4,10 +4,10 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "recovery/attendant.hpp"
-#include "recovery/commons.hpp"
 #include "recovery/graveyard.hpp"
 #include "recovery/peer.hpp"
 #include "recovery/poller.hpp"
@@ -15,21 +15,26 @@
 namespace rebound::recovery {
 
 // Everything that the background thread does for one interface.
-class Connector {
+class Connector final : private Rail::Owner {
  public:
   struct Options {
     transport::BufferLayout layout;
     Duration timeout;
     bool share_receives;
+    Duration failback_delay;
   };
 
-  Connector(transport::Device& device, const transport::Port& port, const Options& options,
-            std::unique_ptr<Control> control, Poller& poller, Commons& commons);
+  // One for each rail, the home first.
+  Connector(std::span<const Berth> berths, const Options& options, std::unique_ptr<Control> control,
+            Poller& poller);
 
   // For any thread.
 
   transport::Interface& interface() { return interface_; }
   const protocol::InterfaceAddress& address() const { return control_->address(); }
+  // For a transfer, on any of its rails.
+  size_t max_segments() const { return max_segments_; }
+  size_t max_transfer() const { return max_transfer_; }
   // Starts to close. The future is ready once every log is empty and every peer has been told.
   std::shared_future<void> close();
   // The program has no more use for it.
@@ -39,30 +44,26 @@ class Connector {
 
   // Starts to answer calls.
   void start();
-  // Returns when to call it again at the latest. `obstacle` says why the device is not running.
-  Time step(Time now, const std::string& obstacle);
-
-  // The steps of a fence over all its hardware, in order.
-  void stop(const std::string& cause, Time now);
-  bool destroy();  // False if a QP is still there.
-  void release();
+  // Returns when to call it again at the latest.
+  Time step(Time now);
 
   void break_links(const std::vector<uint64_t>& generations, const FenceWaiter& waiter, Time now);
+  void on_pins_served() override;
 
-  void on_pins_served();
-  // A port or an address has changed, so whatever has been failing is tried again at once.
-  void on_news(Time now);
-
-  bool finished() const {
-    return disowned_ && lingered_ && !links_.queues() && !site_.agenda.has_ready();
-  }
+  bool finished() const;
 
  private:
-  Time keep_queues(Time now);
+  void stop_links(Rail& rail, const std::string& cause, Time now) override;
+  bool destroy_links(Rail& rail) override;
+  void release_links(Rail& rail) override;
+  void on_health(protocol::Health before, protocol::Health after, Time now) override;
+  void on_news(Time now) override;
+  void on_completion_event() override { attendant_.on_event(); }
+  bool has_told_peers() const override;
+
+  Time step_rails(Time now);
   void take_notices(Time now);
   void check_peers(Time now);
-  Time keep_route(Time now);
-  void wake_stalled();
   Time step_peers(Time now);
   Peer& adopt(std::shared_ptr<transport::Channel> channel, Time now);
   void bury(Peer& peer, Time now);
@@ -71,17 +72,10 @@ class Connector {
   transport::Interface interface_;
   const std::unique_ptr<Control> control_;
   Poller& poller_;
-  Links links_;
   Site site_;
   Attendant attendant_{interface_};
-  std::optional<Poller::Watch> completion_events_;
-
-  bool stopped_ = false;  // The queues wait for their fence.
-  Time stopped_at_;
-  Time built_at_;
-  uint32_t epoch_id_ = 0;  // Trouble starts afresh with each.
-  Backoff queues_retry_;
-  Backoff route_retry_;
+  size_t max_segments_ = SIZE_MAX;
+  size_t max_transfer_ = SIZE_MAX;
 
   std::unordered_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By token.
   std::unordered_map<uint64_t, Peer*> by_generation_;          // Until they are buried.

@@ -37,8 +37,9 @@ class Control {
   virtual const protocol::InterfaceAddress& address() const = 0;
   // Starts to answer calls that bear the token.
   virtual void serve(Answer answer) = 0;
-  virtual std::unique_ptr<Call> call(const protocol::Ip& host, uint16_t port,
-                                     const protocol::Greeting& greeting) = 0;
+  // If `from` is none, routing chooses the local address.
+  virtual std::unique_ptr<Call> call(const protocol::Ip& from, const protocol::Ip& host,
+                                     uint16_t port, const protocol::Greeting& greeting) = 0;
   // Returns when to call it again at the latest.
   virtual Time step(Time now) = 0;
 };

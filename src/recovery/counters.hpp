@@ -13,6 +13,7 @@ struct Counters {
   std::atomic<uint64_t> replayed;          // Operations posted again after a fault.
   std::atomic<uint64_t> failed_endpoints;  // Endpoints reported to UCX as failed.
   std::atomic<uint64_t> longest_pause_us;  // From noticing an outage to resuming.
+  std::atomic<uint64_t> moves;             // Links on another port than their channel's last.
 };
 
 // The first call chooses where they live. Without a usable folder, they stay in memory.

@@ -5,6 +5,18 @@
 
 namespace rebound::recovery {
 
+void DeviceRecovery::set_paused(bool paused) {
+  paused_ = paused;
+  reopening_.reset();
+}
+
+void DeviceRecovery::close() {
+  if (state_ != State::kRunning || nic_.reset_cause()) return;
+  mark<"a paused device is closed">();
+  nic_.tear_down();
+  state_ = State::kAway;
+}
+
 Time DeviceRecovery::step(Time now) {
   if (state_ == State::kRunning) {
     const char* cause = nic_.reset_cause();
@@ -27,6 +39,11 @@ Time DeviceRecovery::step(Time now) {
     state_ = State::kAway;
   }
 
+  if (paused_) {
+    since_ = kNever;
+    obstacle_ = "the device is paused";
+    return kNever;
+  }
   if (!reopening_.due(now)) return reopening_.retry_at();
   try {
     nic_.reopen();

@@ -38,6 +38,11 @@ class DeviceRecovery {
   // Returns when to call it again at the latest.
   Time step(Time now);
 
+  // While it is paused, a device that has closed stays so.
+  void set_paused(bool paused);
+  // For a pause, once every queue has been fenced.
+  void close();
+
   // The device may be back.
   void on_news() { reopening_.reset(); }
 
@@ -50,6 +55,7 @@ class DeviceRecovery {
   Nic& nic_;
   const Duration timeout_;
   State state_;
+  bool paused_ = false;
   Time since_ = kNever;
   Backoff reopening_;
   std::string obstacle_;

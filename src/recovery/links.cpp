@@ -6,17 +6,16 @@ namespace rebound::recovery {
 
 using transport::Link;
 
-void Links::build(transport::Epoch& epoch) {
-  queues_ = std::make_unique<transport::Queues>(epoch, interface_.buffers(), share_receives_,
-                                                interface_.device().alarm());
+void Links::build() {
+  queues_ = std::make_unique<transport::Queues>(device_, interface_.buffers(), share_receives_);
   const std::lock_guard lock(interface_.lock());
-  interface_.use(queues_.get());
+  interface_.use(*queues_);
   running_ = true;
 }
 
 void Links::stop() {
   const std::lock_guard lock(interface_.lock());
-  interface_.use(nullptr);
+  transport::Interface::drop(*queues_);
   running_ = false;
 }
 
@@ -32,12 +31,11 @@ void Links::release() {
   }
   queues_.reset();
   route_.reset();
-  route_obstacle_.clear();
   survivor_ = false;
 }
 
 const transport::Route& Links::find_route() try {
-  if (!route_) route_ = transport::find_route(queues_->epoch().context(), interface_.port());
+  if (!route_) route_ = transport::find_route(device_.epoch()->context(), port_);
   route_obstacle_.clear();
   return *route_;
 } catch (const std::exception& error) {
@@ -45,28 +43,29 @@ const transport::Route& Links::find_route() try {
   throw;
 }
 
-Links::LinkPtr Links::create(uint64_t owner, Time now) {
+Links::LinkPtr Links::create(uint64_t owner, std::optional<uint32_t> own, Time now) {
   LinkPtr link;
-  if (auto kept = kept_.extract(owner)) link = std::move(kept.mapped());
+  if (own && !is_reserved(*own, owner)) own.reset();
+  if (own && kept_.contains(*own)) link = std::move(kept_.extract(*own).mapped());
   try {
-    while (!link) link = draw(owner);
+    while (!link) link = draw(own);
   } catch (const transport::NoQp&) {
     link = take_kept(now);
     if (!link) throw;
   }
   const std::lock_guard lock(interface_.lock());
   queues_->add(link->end().qp, *link);
+  ++links_;
   return link;
 }
 
-// Null if the number is another's.
-Links::LinkPtr Links::draw(uint64_t owner) {
-  auto link = std::make_unique<Link>(*queues_, interface_.buffers(), interface_.lock(),
-                                     find_route(), interface_.device().info().max_segments);
-  const auto reserved = reserved_.find(link->end().qp);
-  if (reserved != reserved_.end() && reserved->second.owner != owner) {
+// Null if the number is reserved.
+Links::LinkPtr Links::draw(std::optional<uint32_t> own) {
+  auto link =
+      std::make_unique<Link>(*queues_, interface_.buffers(), interface_.lock(), find_route());
+  if (const uint32_t qp = link->end().qp; qp != own && reserved_.contains(qp)) {
     mark<"a QP number is kept for the peer that knows it">();
-    kept_[reserved->second.owner] = std::exchange(link, nullptr);
+    kept_[qp] = std::exchange(link, nullptr);
   }
   return link;
 }
@@ -75,7 +74,7 @@ Links::LinkPtr Links::draw(uint64_t owner) {
 // Once its NIC has stopped retrying, the fresh PSN has to do, as it does between processes.
 Links::LinkPtr Links::take_kept(Time now) {
   for (auto kept = kept_.begin(); kept != kept_.end(); ++kept) {
-    const auto reserved = reserved_.find(kept->second->end().qp);
+    const auto reserved = reserved_.find(kept->first);
     if (reserved != reserved_.end()) {
       if (now < reserved->second.since + kRetriesOver) continue;
       reserved_.erase(reserved);
@@ -86,9 +85,14 @@ Links::LinkPtr Links::take_kept(Time now) {
 }
 
 void Links::vacate(uint32_t qp, uint64_t owner) {
+  if (!is_reserved(qp, owner)) return;
+  reserved_.erase(qp);
+  if (running()) kept_.erase(qp);
+}
+
+bool Links::is_reserved(uint32_t qp, uint64_t owner) const {
   const auto reserved = reserved_.find(qp);
-  if (reserved != reserved_.end() && reserved->second.owner == owner) reserved_.erase(reserved);
-  if (running()) kept_.erase(owner);
+  return reserved != reserved_.end() && reserved->second.owner == owner;
 }
 
 // Destroy discards the QP's completions, and with them the shared receives that they would return.
@@ -109,6 +113,7 @@ std::optional<uint64_t> Links::destroy(Link& link) {
 void Links::release(LinkPtr link) {
   const std::lock_guard lock(interface_.lock());
   link->drain();
+  --links_;
 }
 
 void Links::prove_stopped(bool overdue) {
@@ -135,7 +140,7 @@ void Links::prove_stopped(bool overdue) {
 transport::Pinning Links::fill(transport::ReceiveQueue& queue) {
   for (;;) {
     std::unique_lock lock(interface_.lock());
-    transport::Pin* lacking = interface_.refill(queue);
+    transport::Pin* lacking = queues_->refill(queue);
     lock.unlock();
     if (!lacking) return transport::Pinning::kDone;
     if (const auto pinning = lacking->ensure(); pinning != transport::Pinning::kDone) {

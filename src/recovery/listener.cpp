@@ -10,7 +10,11 @@ using protocol::Greeting;
 using protocol::Unreadable;
 
 void Listener::serve(uint64_t token, Control::Answer answer) {
-  if (!watch_) watch_.emplace(poller_, socket_.fd(), EPOLLIN, [this] { accept_callers(); });
+  while (watches_.size() < sockets_.size()) {
+    const Socket& socket = sockets_[watches_.size()];
+    watches_.emplace_back(poller_, socket.fd(), EPOLLIN,
+                          [this, &socket] { accept_callers(socket); });
+  }
   const std::lock_guard lock(mutex_);
   answers_[token] = std::move(answer);
 }
@@ -37,14 +41,14 @@ Greeting Listener::answer(const Greeting& greeting) {
 }
 
 // Idle connections make way for new ones, so they cannot keep a real handshake out.
-void Listener::accept_callers() {
+void Listener::accept_callers(const Socket& socket) {
   for (size_t turn = 0; turn < kMaxCallers; ++turn) {
     std::optional<transport::NoFork> no_fork(std::in_place);
-    const int fd = accept4(socket_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    const int fd = accept4(socket.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 && errno == EAGAIN) return;
     if (fd < 0) {  // Most likely out of descriptors. The listener stays ready, so do not spin.
       if (!callers_.empty()) callers_.pop_front();
-      watch_->await(0);
+      await(0);
       deaf_until_ = poller_.now() + 10ms;
       return;
     }
@@ -72,9 +76,13 @@ void Listener::listen_to(std::list<Caller>::iterator caller) {
   callers_.erase(caller);
 }
 
+void Listener::await(uint32_t events) {
+  for (Poller::Watch& watch : watches_) watch.await(events);
+}
+
 Time Listener::step(Time now) {
   if (now >= deaf_until_) {
-    watch_->await(EPOLLIN);
+    await(EPOLLIN);
     deaf_until_ = kNever;
   }
   while (!callers_.empty() && callers_.front().expires <= now) callers_.pop_front();

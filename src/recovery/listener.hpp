@@ -11,18 +11,17 @@
 
 namespace rebound::recovery {
 
-// Takes calls on one address for all of a process's interfaces, so that a rank needs one port.
+// Takes calls for all of a process's interfaces, so that a rank needs one port.
 // Any thread may make it; the rest is for the background thread.
 class Listener {
  public:
   static constexpr size_t kMaxCallers = 128;
   static constexpr Duration kCallerPatience = 10s;
 
-  Listener(Poller& poller, const protocol::Ip& host, PortRange ports)
-      : poller_(poller), host_(host), socket_(Socket::listen(host, ports)), port_(socket_.port()) {}
+  Listener(Poller& poller, const std::set<protocol::Ip>& hosts, PortRange ports)
+      : poller_(poller), sockets_(Socket::listen(hosts, ports)), port_(sockets_.front().port()) {}
 
   Poller& poller() const { return poller_; }
-  const protocol::Ip& host() const { return host_; }
   uint16_t port() const { return port_; }
 
   // These two are for any thread. Between them the token is no stranger's, even before serve().
@@ -42,17 +41,17 @@ class Listener {
     std::optional<Poller::Watch> watch;
   };
 
-  void accept_callers();
+  void accept_callers(const Socket& socket);
+  void await(uint32_t events);
   protocol::Greeting answer(const protocol::Greeting& greeting);
   void listen_to(std::list<Caller>::iterator caller);
 
   Poller& poller_;
-  const protocol::Ip host_;
-  Socket socket_;
+  const std::vector<Socket> sockets_;
   const uint16_t port_;
   std::mutex mutex_;  // For the next.
   std::unordered_map<uint64_t, Control::Answer> answers_;
-  std::optional<Poller::Watch> watch_;
+  std::list<Poller::Watch> watches_;
   Time deaf_until_ = kNever;
   std::list<Caller> callers_;  // Oldest first.
 };

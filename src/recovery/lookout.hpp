@@ -8,7 +8,8 @@
 
 namespace rebound::recovery {
 
-// Listens to the kernel while recovery waits, so that a long back-off ends when its cause does.
+// Listens to the kernel while recovery waits, so that a long back-off ends when its cause does,
+// and while channels have somewhere to go if a port fails.
 class Lookout {
  public:
   using Topic = transport::News::Topic;
@@ -22,8 +23,10 @@ class Lookout {
     change_at_ = kNever;
     watch_.reset();
     news_.reset();
-    if (topic) listen(*topic);
-    return kNever;
+    if (!topic) return kNever;
+    listen(*topic);
+    heard_ = true;  // It may have been just before.
+    return now;
   }
 
   // Whether there has been news since the last call.

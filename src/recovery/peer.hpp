@@ -1,36 +1,33 @@
 #pragma once
 
+#include <deque>
+#include <list>
 #include <memory>
 #include <optional>
 
 #include "protocol/handshake.hpp"
-#include "recovery/commons.hpp"
+#include "protocol/pairing.hpp"
 #include "recovery/control.hpp"
-#include "recovery/links.hpp"
+#include "recovery/lease.hpp"
 
 namespace rebound::recovery {
 
-// Somebody waits until the last copy of this is dropped.
-using FenceWaiter = std::shared_ptr<void>;
-
 class Peer;
 struct Rota;     // Takes its turn to be checked.
-struct Stalled;  // Waits for the interface's queues, or its port.
 struct Calling;  // Has a call under way.
 
 // What the peers of one interface share.
 struct Site {
   // With this many peers, work on idle links would hold up the busy ones after a fault.
   bool crowded() const { return living > 16; }
+  Rail& home() { return rails.front(); }
 
   transport::Interface& interface;
-  Links& links;
   Control& control;
-  Commons& commons;
   Duration timeout;
-  std::string obstacle;  // Why there are no queues.
+  Duration failback_delay;
+  std::deque<Rail> rails;
   Agenda agenda;
-  protocol::List<Peer, Stalled> stalled;
   protocol::List<Peer, Calling> calling;
   size_t living = 0;    // Peers that are not ending.
   size_t paused = 0;    // Peers that have reported an outage.
@@ -41,10 +38,9 @@ struct Site {
 
 // Keeps one channel supplied with a link while it needs one, until the channel ends. The parts are
 // in peer*.cpp.
-class Peer final : public Agenda::Task,
+class Peer final : public Stallable,
                    public Turns::Claimant,
                    public protocol::Hook<Rota>,
-                   public protocol::Hook<Stalled>,
                    public protocol::Hook<Calling> {
  public:
   Peer(Site& site, std::shared_ptr<transport::Channel> channel, Time now);
@@ -61,12 +57,12 @@ class Peer final : public Agenda::Task,
   Place place(const protocol::Greeting& greeting) const;
   protocol::Greeting answer(const protocol::Greeting& greeting, Time now);
 
-  // For a fence over all the interface's links, in this order. No cause: it is not an outage.
-  void stop(const std::string& cause, Time now);
-  bool destroy_link();  // False if the QP is still there.
-  void release_link();
+  // For a fence over all of a rail's links, in this order. No cause: it is not an outage.
+  void stop(Rail& rail, const std::string& cause, Time now);
+  bool destroy_links(Rail& rail);  // False if a QP is still there.
+  void release_links(Rail& rail);
 
-  // Replaces the link, and holds `waiter` until the old one is fenced.
+  // Replaces the link, and holds `waiter` until every old one is fenced.
   void break_link(const FenceWaiter& waiter, Time now);
 
   // Something has changed that deserves quick tries, however long the wait for it was.
@@ -79,8 +75,10 @@ class Peer final : public Agenda::Task,
   void give_up(transport::Fault fault, const std::string& cause);
 
   bool settled() const {
-    return ended_ || ((up_ || resting_) && !checking_ && !ending_ && !site_.closing);
+    return ended_ || ((up_ || resting_) && !checking_ && !ending_ && !site_.closing &&
+                      set_aside_.empty() && !has_business());
   }
+  bool has_told_pause();
   bool ended() const { return ended_; }
   uint64_t token() const { return channel_->far().token; }
   uint64_t generation() const { return channel_->generation(); }
@@ -97,6 +95,7 @@ class Peer final : public Agenda::Task,
     Type type = Type::kWait;
     uint64_t link = 0;
     bool connected = false;
+    uint64_t version = 0;  // Of the standing.
 
     bool operator==(const Word&) const = default;
   };
@@ -108,22 +107,54 @@ class Peer final : public Agenda::Task,
   void note_epoch(uint32_t& known, uint32_t epoch, Time now);
   void advance(Time now);
   void stumble(const std::exception& error, Time now);
-  bool fence();
-  void connect();
+  void stop(const std::string& cause, Time now);
+  void await_rail(Time now);
+  bool connect(Time now);
   void come_up(Time now);
   void end(Time now);
   void report_outage();
   void end_outage(bool restored, Time now);
-  void forget_old_qp();
+  void note_local_obstacles();
+  bool owes_news() const {
+    return !ending_ && !leaving_ && pairing_.owes_news(up_ && linked_.pair != protocol::Pair{});
+  }
+  // Something calls for greetings, whatever the state of the link.
+  bool has_business() const { return owes_news() || (up_ && awaits_far_fence_); }
+
+  // peer_fences.cpp
+  template <class Visit>
+  void for_each_lease(Visit visit);
+  bool fence();
+  void fence_set_aside(Time now);
+  bool fence(Lease& lease);
+  bool destroy(Lease& lease);
+  void release(Lease& lease);
+  void forget_released();
+  bool far_unfenced(uint64_t link) const { return pairing_.far_unfenced().contains(link); }
+  bool far_may_send(uint64_t link) const;
+  void forget_old_qps();
+  std::optional<uint32_t> reusable_qp() const;
+
+  // peer_moves.cpp
+  void update_standing();
+  void hear_standing(const protocol::Standing& standing);
+  void judge_pairs(Time now);
+  void choose_rail(Time now);
+  void set_aside(Time now);
+  void use(Rail& rail);
+  void note_link_on(Rail* rail);
 
   // peer_words.cpp
   Word word() const;
-  protocol::Greeting greeting() const;
+  Word word_of_link() const;
+  protocol::Greeting greeting();
   void hear(const protocol::Greeting& greeting, Time now);
   void hear_of_link(const protocol::Greeting& greeting, Time now);
 
   // peer_calls.cpp
   void dial(Time now);
+  protocol::Ip far_host(size_t rail) const;
+  protocol::Pair call_route() const;
   void dial_if_slow(Time now);
   Duration dial_patience() const;
   Duration dial_interval() const;
@@ -146,14 +177,26 @@ class Peer final : public Agenda::Task,
   Site& site_;
   const std::shared_ptr<transport::Channel> channel_;
   protocol::Handshake handshake_;
-  Links::LinkPtr link_;
-  std::optional<uint64_t> destroyed_;  // Its place among the destroys, once link_'s QP is gone.
-  std::vector<FenceWaiter> waiters_;
-  std::optional<uint32_t> old_qp_;  // The last number that the peer may have connected to.
-  uint64_t far_holds_ = 0;          // The link whose far QP may still send to this side, if any.
+  Rail* rail_;  // Of the link, or of the next one.
+  std::optional<Lease> lease_;
+  std::list<Lease> set_aside_;  // The next link has not waited for their fences.
+  Time fence_at_;               // For those.
+  std::vector<OldQp> old_qps_;
+  uint64_t far_holds_ = 0;  // The last link, until the peer says that its end has stopped.
   uint64_t far_generation_ = 0;
 
-  bool attached_ = false;  // The channel has been given link_.
+  protocol::Pairing pairing_;
+  protocol::Pair wanted_;
+  struct {
+    protocol::Pair pair;
+    uint64_t link = 0;
+  } linked_;             // The last that this side connected, or tried to.
+  Probation probation_;  // Of the pairs that have failed.
+  uint64_t judged_failure_ = 0;
+  Rail* away_on_ = nullptr;
+  bool awaits_far_fence_ = false;
+
+  bool attached_ = false;  // The channel has been given the link.
   bool up_ = false;
   bool checking_ = false;
   bool outstanding_ = false;  // The channel has work for a link.
@@ -163,12 +206,14 @@ class Peer final : public Agenda::Task,
   bool ended_ = false;
   std::optional<transport::Failure> ending_;
   std::optional<std::pair<std::string, Time>> unreported_;  // The outage's cause and start.
+  const Rail* failed_on_ = nullptr;
   uint64_t replayed_ = 0;
 
   // Time without progress, less that for which the peer was stopped.
   Duration waited_{};
   Duration tried_{};  // The part of that since either side last had a new epoch, for the back-off.
   bool counting_ = true;  // The time since the last step is such.
+  bool trying_ = true;    // It is, or else it still calls for a back-off.
   uint32_t epoch_ = 0;
   uint32_t far_epoch_ = 0;
   Time stepped_;
@@ -177,9 +222,8 @@ class Peer final : public Agenda::Task,
   std::optional<uint64_t> retired_when_up_;  // Empty if nothing was outstanding then.
   Time retry_at_;
   Time left_at_;
-  Time fence_began_ = kNever;
   std::string obstacle_;
-  std::string local_obstacle_;  // The site's, while the channel is ending.
+  std::string local_obstacle_;  // The rails', while the channel is ending.
 
   std::unique_ptr<Call> call_;
   std::unique_ptr<Call> old_call_;  // Closing it takes time, so the step acts on its reply first.
@@ -192,7 +236,9 @@ class Peer final : public Agenda::Task,
   Time unreached_since_ = kNever;  // The first call that did not get through.
   Time excused_until_;             // The peer is taken to be stopped, though no call to it is open.
   int excuses_ = 0;
-  size_t calls_ = 0;
+  size_t lost_calls_ = 0;
+  size_t called_ = 0;             // The far rail.
+  uint32_t answering_rails_ = 1;  // A bit for each far rail that is known to be the peer's.
   int refusals_ = 0;
   bool answering_ = false;
   bool calls_back_ = false;  // The peer has this side's offer, and will call once it has a QP.

@@ -32,9 +32,34 @@ std::string Peer::name() const {
   return to_string(channel_->far().hosts[0], channel_->far().port);
 }
 
+// Until the peer has told of its rails, there are the two addresses in its own.
+protocol::Ip Peer::far_host(size_t rail) const {
+  if (pairing_.far_moves() && rail != 0) return pairing_.far().rails[rail].host;
+  return channel_->far().hosts[rail];
+}
+
+// Calls begin on the rails that the link wants. Each that is lost goes on to the next of the
+// peer's, and after those to the next of this side's that works.
+protocol::Pair Peer::call_route() const {
+  size_t count = pairing_.far().count;
+  size_t first = wanted_.far;
+  if (count == 0) {
+    count = channel_->far().hosts[1] == protocol::Ip{} ? 1 : 2;
+    first = wanted_.near == 0 ? 0 : 1;
+  }
+  protocol::Pair route{wanted_.near + lost_calls_ / count, (first + lost_calls_) % count};
+  const size_t rails = site_.rails.size();
+  for (const size_t end = route.near + rails; route.near != end; ++route.near) {
+    if (site_.rails[route.near % rails].state().usable()) break;
+  }
+  route.near %= rails;
+  return route;
+}
+
 // News goes out at once; the same word again waits.
 void Peer::dial(Time now) {
   if (answering_) return;
+  update_standing();
   const Word mine = word();
   const bool news = mine != said_ && refusals_ == 0;
   if (news && (mine.type == Type::kOffer || mine.type == Type::kParking) && call_) hang_up();
@@ -42,11 +67,14 @@ void Peer::dial(Time now) {
   if (!news && now < dial_at_) return wake_by(dial_at_);
   if (!slot_.take(news && (outstanding_ || parking_ || handshake_.has_far()))) return;
   said_ = mine;
-  const protocol::InterfaceAddress& far = channel_->far();
-  const size_t host = far.hosts[1] == protocol::Ip{} ? 0 : calls_++ % 2;
+  const protocol::Pair route = call_route();
+  called_ = route.far;
+  // Routing would choose the home port, as it knows nothing of what has failed.
+  const protocol::Ip& near = site_.rails[route.near].state().host;
+  const protocol::Ip from = near == site_.home().state().host ? protocol::Ip{} : near;
   dialed_ = now;
   try {
-    call_ = site_.control.call(far.hosts[host], far.port, greeting());
+    call_ = site_.control.call(from, far_host(called_), channel_->far().port, greeting());
   } catch (const std::system_error& error) {
     call_ = std::make_unique<Call>();
     call_->state =
@@ -59,9 +87,10 @@ void Peer::dial(Time now) {
 }
 
 void Peer::dial_if_slow(Time now) {
-  const Duration slow = kSlow + kSpacing * site_.commons.turns.waiters();
-  if (waited_ >= slow) return dial(now);
-  if (!call_) wake_by(now + slow - waited_);
+  const Duration slow = kSlow + kSpacing * turns().waiters();
+  const Duration waited = std::max(waited_, tried_);  // A pause counts only as the second.
+  if (waited >= slow) return dial(now);
+  if (!call_) wake_by(now + slow - waited);
 }
 
 // Just after a device's return its network may still drop a packet.
@@ -73,7 +102,7 @@ Duration Peer::dial_patience() const {
 // A peer that will call back is only asked whether it lives. The jitter keeps the peers of one host
 // from calling it in step.
 Duration Peer::dial_interval() const {
-  const size_t crowd = site_.living + 8 * site_.commons.turns.waiters();
+  const size_t crowd = site_.living + 8 * turns().waiters();
   Duration interval =
       std::max<Duration>(4 * backoff(tried_), std::min<Duration>(tried_ / 2, kSpacing * crowd));
   if (calls_back_)
@@ -98,6 +127,13 @@ void Peer::follow_call(Time now) {
   const Time deadline = dialed_ + dial_patience();
   if (state <= Call::State::kUnanswered && now < deadline) return wake_by(deadline);
   if (state == Call::State::kUnanswered && !call_->delivered()) state = Call::State::kLost;
+  // Another of the peer's addresses may lead to a firewall, or to some other host.
+  const bool known = (answering_rails_ >> called_ & 1) != 0 || far_host(called_) == far_host(0);
+  if (state == Call::State::kRefused && !known) {
+    mark<"a refusal at an untried address is not believed">();
+    state = Call::State::kLost;
+  }
+  if (state == Call::State::kAnswered) answering_rails_ |= 1U << called_;
   if (state == Call::State::kUnanswered && !leaving_ && !checking_) {
     if (slot_.hold()) return;
     // It will find the greeting when it runs again. Each such call takes a place in its backlog.
@@ -116,6 +152,7 @@ void Peer::follow_call(Time now) {
 
   const bool checked = state != Call::State::kRefused && std::exchange(checking_, false);
   const bool lost = state == Call::State::kDialing || state == Call::State::kLost;
+  lost_calls_ += lost;
   if (leaving_) {
     // The peer's last frames may not have been acked, so it must get the final count.
     if (!lost || !owes_count_) give_up(Fault::kPeerLeft, "the interface closed");

@@ -37,13 +37,14 @@ void Peer::rest(Time now) {
   resting_ = true;
   waited_ = tried_ = 0s;
   end_outage(true, now);
+  note_link_on(nullptr);
 }
 
 void Peer::seek_qp(Time now) {
-  Turns& turns = site_.commons.turns;
-  if (!site_.links.running() || site_.links.lacks_route()) {
-    if (site_.links.running()) obstacle_ = site_.links.route_obstacle();
-    return site_.stalled.push_back_once(*this);
+  Turns& turns = this->turns();
+  if (rail_->links().lacks_route()) {
+    obstacle_ = rail_->links().route_obstacle();
+    return rail_->stall(*this);
   }
   seeking_since_ = std::min(seeking_since_, now);
   if (handshake_.has_far() || waiting() || withdrawals_ == 0) {
@@ -54,7 +55,7 @@ void Peer::seek_qp(Time now) {
     // Its offer was not taken up, so it has had its turn.
     turns.ask(*this, seeking_since_ = now, false, now);
   }
-  if (link_ || now < retry_at_) return;
+  if (lease_ || now < retry_at_) return;
   // Each side keeps the old QP's number, or a stale offer, until it hears from the other.
   const Word mine = word();
   const bool unsettled = mine.link > 1 && (mine.link != told_.link || far_holds_ != 0);
@@ -64,17 +65,17 @@ void Peer::seek_qp(Time now) {
 
 bool Peer::take_qp(Time now) {
   wake();
-  if (ending_ || leaving_ || !site_.links.running() || site_.links.lacks_route()) return false;
+  if (ending_ || leaving_ || !rail_->running() || rail_->links().lacks_route()) return false;
   try {
-    link_ = site_.links.create(generation(), now);
+    lease_.emplace(Lease{*rail_, rail_->links().create(generation(), reusable_qp(), now)});
   } catch (const transport::NoQp&) {
-    site_.links.queues()->epoch().probe();
+    rail_->probe();
     throw;
   } catch (const std::exception& error) {
     stumble(error, now);
     return false;
   }
-  handshake_.created(link_->end());
+  handshake_.created(lease_->link->end());
   calls_back_ = false;
   // Two sides that wait for each other must not give up in step.
   const Duration patience = doubled(kTurn, withdrawals_, 8 * kTurn);
@@ -99,12 +100,12 @@ bool Peer::has_had_turn(Time now, Time contended) const {
 bool Peer::yield(Time now, Time contended, const protocol::Ip* for_host) {
   const bool here = for_host && *for_host == site_.control.address().hosts[0];
   if (for_host && !here && !(attached_ && *for_host == channel_->far().hosts[0])) return false;
-  if (!handshake_.offer() || !site_.links.running() || (attached_ && !far_parks_)) return false;
+  if (!handshake_.offer() || !rail_->running() || (attached_ && !far_parks_)) return false;
   if (!has_had_turn(now, contended)) return false;
 
   count_time(now);
   read_channel(now);
-  if (here) site_.commons.turns.stand_back(now);
+  if (here) turns().stand_back(now);
   wake(true);
   if (!handshake_.offer()) return true;  // It has just broken.
   if (!up_) {

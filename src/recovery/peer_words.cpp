@@ -15,22 +15,29 @@ Greeting::Reason Peer::reason() const {
 }
 
 Peer::Word Peer::word() const {
+  Word mine = word_of_link();
+  if (!leaving_ && !ending_) mine.version = pairing_.own().version;
+  return mine;
+}
+
+Peer::Word Peer::word_of_link() const {
   if (leaving_) return {Type::kGoodbye};
   if (ending_) return {Type::kFailed};
   const uint64_t link = handshake_.link();
   if (const auto offer = handshake_.offer()) return {Type::kOffer, link, offer->connected != 0};
   if (!far_parks_) return {};
-  if (link_) return parking_ ? Word{Type::kParking, link} : Word{};
+  if (lease_) return parking_ ? Word{Type::kParking, link} : Word{};
   if (parked_) return {Type::kParked, link};
-  if (!site_.links.running()) {
+  if (!rail_->running()) {
     const bool untold = in_outage_ && told_.link != link && !site_.crowded();
     return untold ? Word{Type::kQueued, link} : Word{};
   }
   if (!waiting() && withdrawals_ == 0) return {};
-  return {waiting() && site_.commons.turns.shut_out() ? Type::kShutOut : Type::kQueued, link};
+  return {waiting() && turns().shut_out() ? Type::kShutOut : Type::kQueued, link};
 }
 
-Greeting Peer::greeting() const {
+Greeting Peer::greeting() {
+  update_standing();
   const Word mine = word();
   Greeting greeting{.type = mine.type,
                     .reason = reason(),
@@ -38,7 +45,8 @@ Greeting Peer::greeting() const {
                     .from = site_.control.address(),
                     .from_generation = channel_->generation(),
                     .to_generation = far_generation_,
-                    .offer = {.link = mine.link}};
+                    .offer = {.link = mine.link},
+                    .standing = pairing_.own()};
   if (mine.type == Type::kOffer) greeting.offer = handshake_.offer().value_or(greeting.offer);
   const std::lock_guard lock(site_.interface.lock());
   greeting.counts = channel_->counts();
@@ -76,7 +84,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   excuses_ = 0;
   far_parks_ = (greeting.preamble.features & Greeting::kParks) != 0;
   // If the two share a device, the peer may have just freed a QP.
-  if (waiting()) site_.commons.turns.retry();
+  if (waiting()) turns().retry();
   // A side that has no channel with this one says so without a generation.
   const bool same = greeting.from_generation == 0 || place(greeting) == Place::kSame;
   if (greeting.type == Greeting::Type::kFailed && greeting.reason == Greeting::Reason::kTimedOut) {
@@ -87,6 +95,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   }
   if (greeting.from_generation != 0) far_generation_ = greeting.from_generation;
   if (ending_) return;
+  if ((greeting.preamble.features & Greeting::kMoves) != 0) hear_standing(greeting.standing);
 
   if (greeting.type == Greeting::Type::kGoodbye) {
     mark<"a peer says goodbye">();
@@ -99,6 +108,7 @@ void Peer::hear(const Greeting& greeting, Time now) {
   } else {
     obstacle_ = "the peer at " + name() + " is waiting for its device";
   }
+  forget_old_qps();
 }
 
 void Peer::hear_of_link(const Greeting& greeting, Time now) {
@@ -116,9 +126,8 @@ void Peer::hear_of_link(const Greeting& greeting, Time now) {
     mark<"a peer's word breaks a link">();
     const bool parks = up_ && !offers && !(fault && greeting.type >= Type::kQueued);
     // A peer on this very device can tell of its reset before the kernel does.
-    transport::Epoch* epoch = site_.interface.device().epoch();
-    const bool shared = fault && !offers && epoch && epoch->probe();
-    stop(shared ? epoch->cause() : fault ? "the peer lost the link" : "", now);
+    const char* reset = fault ? rail_->probe() : nullptr;
+    stop(reset ? reset : fault ? "the peer lost the link" : "", now);
     if (parks) park();
     parking_ = !offers;
     if (parking_) retry_at_ = now;
@@ -131,16 +140,12 @@ void Peer::hear_of_link(const Greeting& greeting, Time now) {
   } else if (greeting.offer.link > far_holds_ && std::exchange(unreported_, std::nullopt)) {
     in_outage_ = false;
   }
-  // Every other word comes after the peer's fence.
-  if (greeting.type != Type::kParking && greeting.offer.link > far_holds_) {
-    far_holds_ = 0;
-    forget_old_qp();
-  }
-  Turns& turns = site_.commons.turns;
-  if (greeting.type == Type::kShutOut) turns.plead(greeting.from.hosts[0]);
+  // Every other word comes after the peer's fence, unless its standing says otherwise.
+  if (greeting.type != Type::kParking && greeting.offer.link > far_holds_) far_holds_ = 0;
+  if (greeting.type == Type::kShutOut) turns().plead(greeting.from.hosts[0]);
   if (!current) return;
   keep_qp_until_ = {};
-  if (greeting.reason == Greeting::Reason::kMakingRoom) turns.stand_back(now);
+  if (greeting.reason == Greeting::Reason::kMakingRoom) turns().stand_back(now);
   if (!offers) return;
   far_unfinished_ = greeting.reason == Greeting::Reason::kUnfinished;
   unpark();

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -15,6 +16,9 @@ namespace rebound::recovery {
 // The first address of a network interface that is up.
 std::optional<protocol::Ip> address_of(const std::string& interface);
 
+// The length of the subnet prefix of one of this host's addresses, or zero.
+uint8_t prefix_of(const protocol::Ip& host);
+
 struct PortRange {
   uint16_t first = 0;  // Zero: any port.
   uint16_t last = 0;
@@ -25,9 +29,10 @@ class Socket {
  public:
   explicit Socket(transport::Fd fd) : fd_(std::move(fd)) {}
 
-  static transport::Fd listen(const protocol::Ip& host, PortRange ports);
-  // Starts to connect. Throws if that fails at once.
-  static transport::Fd connect(const protocol::Ip& host, uint16_t port);
+  // On the same port at each address.
+  static std::vector<Socket> listen(const std::set<protocol::Ip>& hosts, PortRange ports);
+  // Starts to connect, from any address if `from` is none. Throws if that fails at once.
+  static transport::Fd connect(const protocol::Ip& from, const protocol::Ip& host, uint16_t port);
 
   int fd() const { return fd_.get(); }
   uint16_t port() const;

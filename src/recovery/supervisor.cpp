@@ -1,5 +1,7 @@
 #include "recovery/supervisor.hpp"
 
+#include <functional>
+
 #include "protocol/marks.hpp"
 #include "recovery/log.hpp"
 
@@ -10,14 +12,26 @@ namespace {
 constexpr size_t kSlice = 8;
 // How long the sweep leaves to the replay.
 constexpr Duration kRest = 100ms;
+// How long a pause waits for peers that do not answer.
+constexpr Duration kTelling = 2s;
 
 }  // namespace
 
 Supervisor::Supervisor(const transport::DeviceInfo& info, Duration timeout, Poller& poller,
-                       const transport::Signal& alarm)
-    : poller_(poller), device_(info, alarm), recovery_(*this, timeout, try_to_open()) {}
+                       const transport::Signal& alarm, bool paused)
+    : poller_(poller), device_(info, alarm), recovery_(*this, timeout, try_to_open(paused)) {
+  recovery_.set_paused(commons_.paused = paused);
+}
 
-DeviceRecovery::State Supervisor::try_to_open() {
+template <class Test>
+bool Supervisor::any_rail(Test test) const {
+  const Rail* rail = commons_.rails.front();
+  while (rail && !std::invoke(test, *rail)) rail = commons_.rails.after(*rail);
+  return rail != nullptr;
+}
+
+DeviceRecovery::State Supervisor::try_to_open(bool paused) {
+  if (paused) return DeviceRecovery::State::kAway;
   try {
     device_.open();
     return DeviceRecovery::State::kRunning;
@@ -31,6 +45,7 @@ Time Supervisor::step(Time now) {
   poller_.limit_steps(recovery_.timeout() / 4);
   take_news(now);
   Time next = recovery_.step(now);
+  if (commons_.obstacle != recovery_.obstacle()) commons_.obstacle = recovery_.obstacle();
   if (transport::Epoch* epoch = device_.epoch(); epoch && !events_) {
     events_.emplace(poller_, epoch->context().async_fd, EPOLLIN, [epoch] {
       while (epoch->read_event()) {
@@ -38,24 +53,56 @@ Time Supervisor::step(Time now) {
     });
   }
   for (const auto& connector : connectors_) {
-    next = std::min(next, connector->step(poller_.now(), recovery_.obstacle()));
+    next = std::min(next, connector->step(poller_.now()));
   }
-  std::erase_if(connectors_, [](const auto& connector) { return connector->finished(); });
+  // Another device may be left without a user.
+  const auto finished = [](const auto& connector) { return connector->finished(); };
+  if (std::erase_if(connectors_, finished) != 0) next = now;
+  if (commons_.paused) next = std::min(next, keep_pause(poller_.now()));
   next = std::min(next, serve_pins(poller_.now()));
   now = poller_.now();
+  if (std::exchange(stirred_, false) && any_rail(&Rail::watched)) next = now;
   return std::min({next, lookout_.step(awaited(), now), sweep(now)});
+}
+
+void Supervisor::pause(Time now) {
+  if (std::exchange(commons_.paused, true)) return;
+  recovery_.set_paused(true);
+  tell_until_ = now + kTelling;
+  stirred_ = true;
+}
+
+void Supervisor::resume() {
+  recovery_.set_paused(commons_.paused = false);
+  stirred_ = true;
+}
+
+Time Supervisor::keep_pause(Time now) {
+  if (!any_rail(&Rail::has_queues)) recovery_.close();
+  return now < tell_until_ ? tell_until_ : kNever;
+}
+
+bool Supervisor::at_rest(Time now) {
+  if (!commons_.paused || device_.epoch() || device_.pins().needs_sweeping()) return false;
+  return now >= tell_until_ || !any_rail([](const Rail& rail) {
+           return rail.state().health != protocol::Health::kPaused ||
+                  !rail.owner().has_told_peers();
+         });
 }
 
 void Supervisor::take_news(Time now) {
   const bool from_device = device_.epoch() && device_.epoch()->take_port_news();
   if (!lookout_.take() && !from_device) return;
   recovery_.on_news();
-  for (const auto& connector : connectors_) connector->on_news(now);
+  commons_.rails.for_each([&](Rail& rail) { rail.on_news(now); });
+  stirred_ = true;
 }
 
 std::optional<Lookout::Topic> Supervisor::awaited() const {
+  if (commons_.paused) return std::nullopt;
   if (recovery_.state() == DeviceRecovery::State::kAway) return Lookout::Topic::kDevices;
-  if (recovery_.state() == DeviceRecovery::State::kRunning && commons_.outage.ongoing()) {
+  if (recovery_.state() == DeviceRecovery::State::kRunning &&
+      (commons_.outage.ongoing() || any_rail(&Rail::watched))) {
     return Lookout::Topic::kPorts;
   }
   return std::nullopt;
@@ -73,7 +120,7 @@ Time Supervisor::serve_pins(Time now) {
     mark<"registering backs off">();
     pinning_.fail(poller_.now());
   }
-  for (const auto& connector : connectors_) connector->on_pins_served();
+  commons_.rails.for_each([](const Rail& rail) { rail.owner().on_pins_served(); });
   return kNever;  // A new request has raised the alarm.
 }
 
@@ -92,7 +139,7 @@ Time Supervisor::sweep(Time now) {
 }
 
 bool Supervisor::idle() const {
-  return connectors_.empty() && recovery_.state() != DeviceRecovery::State::kStopped;
+  return commons_.rails.empty() && recovery_.state() != DeviceRecovery::State::kStopped;
 }
 
 const char* Supervisor::reset_cause() {
@@ -101,7 +148,8 @@ const char* Supervisor::reset_cause() {
 }
 
 void Supervisor::stop(const char* cause, Time now) {
-  for (const auto& connector : connectors_) connector->stop(cause, now);
+  commons_.rails.for_each([&](Rail& rail) { rail.stop(cause, now); });
+  stirred_ = true;
 }
 
 // After a time-out or a failed destroy the NIC may not have stopped, so then no buffer goes back
@@ -109,12 +157,13 @@ void Supervisor::stop(const char* cause, Time now) {
 void Supervisor::tear_down() {
   events_.reset();
   bool destroyed = true;
-  for (const auto& connector : connectors_) destroyed = connector->destroy() && destroyed;
+  commons_.rails.for_each([&](Rail& rail) { destroyed = rail.destroy() && destroyed; });
   transport::Pins& pins = device_.pins();
   destroyed&& disassociated() && !hurried_ ? pins.retire_epoch() : pins.end_epoch();
   pins.sweep(kSlice);
-  for (const auto& connector : connectors_) connector->release();
+  commons_.rails.for_each([](Rail& rail) { rail.release(); });
   device_.close();
+  stirred_ = true;
 }
 
 void Supervisor::reopen() {

@@ -11,16 +11,16 @@
 
 namespace rebound::recovery {
 
-// One device and the interfaces on it. Any thread may make it and use device() and commons();
-// the rest is for the background thread.
+// One device, the interfaces whose home it is, and the rails on it. Any thread may make it and use
+// device() and berth(); the rest is for the background thread.
 class Supervisor final : private Nic {
  public:
-  // Opens the device if it can, and otherwise starts in an outage.
+  // Opens the device if it can, and may, and otherwise starts in an outage.
   Supervisor(const transport::DeviceInfo& info, Duration timeout, Poller& poller,
-             const transport::Signal& alarm);
+             const transport::Signal& alarm, bool paused = false);
 
   transport::Device& device() { return device_; }
-  Commons& commons() { return commons_; }
+  Berth berth(const transport::Port& port) { return {device_, commons_, port}; }
 
   void add(std::unique_ptr<Connector> connector) {
     connectors_.emplace_back(std::move(connector))->start();
@@ -30,13 +30,21 @@ class Supervisor final : private Nic {
   }
   // Returns when to call it again at the latest.
   Time step(Time now);
+  // Has every link leave the device, and closes it until resume().
+  void pause(Time now);
+  void resume();
+  // Whether a pause has taken hold: the device is closed, and peers know why, if they can be told.
+  bool at_rest(Time now);
   // Whether it can go: closing a device in mid-reset would block.
   bool idle() const;
   // For any thread: the process is about to exit, so nothing may be put off.
   void hurry() { hurried_ = true; }
 
  private:
-  DeviceRecovery::State try_to_open();
+  DeviceRecovery::State try_to_open(bool paused);
+  template <class Test>
+  bool any_rail(Test test) const;
+  Time keep_pause(Time now);
   void take_news(Time now);
   std::optional<Lookout::Topic> awaited() const;
   Time serve_pins(Time now);
@@ -55,6 +63,8 @@ class Supervisor final : private Nic {
   std::optional<Poller::Watch> events_;
   Lookout lookout_{poller_};
   Backoff pinning_;
+  bool stirred_ = false;  // Rails have news that their interfaces may have been stepped without.
+  Time tell_until_;
   Time reopened_at_;
   Time sweep_at_;
   std::atomic<bool> hurried_ = false;

@@ -50,9 +50,9 @@ class TcpCall final : public Call {
 
 }  // namespace
 
-TcpControl::TcpControl(std::shared_ptr<Listener> listener)
+TcpControl::TcpControl(std::shared_ptr<Listener> listener, const std::array<protocol::Ip, 2>& hosts)
     : listener_(std::move(listener)),
-      address_{transport::random_number(), {listener_->host()}, listener_->port(), {}} {
+      address_{transport::random_number(), hosts, listener_->port(), {}} {
   listener_->expect(address_.token);
 }
 
@@ -60,9 +60,10 @@ void TcpControl::serve(Answer answer) {
   listener_->serve(address_.token, std::move(answer));
 }
 
-std::unique_ptr<Call> TcpControl::call(const protocol::Ip& host, uint16_t port,
-                                       const Greeting& greeting) {
-  return std::make_unique<TcpCall>(listener_->poller(), Socket::connect(host, port), greeting);
+std::unique_ptr<Call> TcpControl::call(const protocol::Ip& from, const protocol::Ip& host,
+                                       uint16_t port, const Greeting& greeting) {
+  return std::make_unique<TcpCall>(listener_->poller(), Socket::connect(from, host, port),
+                                   greeting);
 }
 
 }  // namespace rebound::recovery

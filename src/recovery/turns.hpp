@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "protocol/address.hpp"
 #include "protocol/list.hpp"
@@ -40,13 +41,17 @@ class Turns {
     bool waiting() const { return state_ == State::kWaiting; }
 
    protected:
-    explicit Claimant(Turns& turns) : turns_(turns) {}
-    ~Claimant() { turns_.leave(*this); }
+    explicit Claimant(Turns& turns) : turns_(&turns) {}
+    ~Claimant() { turns_->leave(*this); }
+
+    Turns& turns() const { return *turns_; }
+    // Its next QP is to be on another device.
+    void queue_at(Turns& turns) { std::exchange(turns_, &turns)->leave(*this); }
 
    private:
     friend Turns;
 
-    Turns& turns_;
+    Turns* turns_;
     State state_ = State::kNone;
     bool answering_ = false;
     Queue::iterator place_;

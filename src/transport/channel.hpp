@@ -90,8 +90,17 @@ class Channel : public protocol::Hook<Due>,
   [[gnu::cold]] void break_link(std::string_view cause);
   // For trouble that no new link would mend.
   [[gnu::cold]] void abandon(Fault fault, std::string_view cause);
-  // Makes a software completion for what the old link's send queue held. Only after the fence.
-  void drain();
+  // Lets the next link come before the fence of this one, which has stopped.
+  void set_aside(Link& link);
+  // Makes a software completion for what that link's send queue held. Only after its fence.
+  void drain(uint64_t link);
+  // The peer's ends of these links may still touch memory.
+  void set_far_unfenced(const protocol::Range& links);
+  // Whether something in the log waits for a fence, at that end or at either.
+  bool awaits_far_fence() const { return awaits_far_fence_; }
+  bool awaits_fence() const { return awaits_far_fence_ || awaits_own_fence_; }
+  // The last link whose packets did not get through, if any.
+  uint64_t take_lost_link() { return std::exchange(lost_link_, 0); }
   // Drops what the peer's counts cover, and lines the rest up. Returns how much is replayed.
   uint64_t resume(Link& link, const protocol::Counts& counts);
   void confirm();
@@ -172,7 +181,9 @@ class Channel : public protocol::Hook<Due>,
   bool post_transfer(Transfer& transfer, bool settling);
   [[gnu::cold, gnu::noinline]] void on_post_refused();
   [[gnu::noinline]] bool fits_own_region(const Transfer& transfer) const;
-  Pinning need(Pin& pin) { return pin.ready() ? Pinning::kDone : await(pin); }
+  bool overtake();
+  // These two are about the link's device.
+  Pinning need(Pin& pin);
   Pinning need(Region& region, const Regions::Access& regions);
   [[gnu::cold, gnu::noinline]] Pinning await(Pin& pin);
   [[gnu::cold, gnu::noinline]] bool await_memory(Transfer& transfer, Region* region);
@@ -199,6 +210,7 @@ class Channel : public protocol::Hook<Due>,
   void fail_from(protocol::Entry& culprit, const Failure& failure);
   void give_up(uint64_t sender, const protocol::Entry* culprit, Fault fault);
   void finish(Transfer& transfer);
+  void review_fences();
 
   Interface& interface_;
   Link* link_ = nullptr;
@@ -206,7 +218,8 @@ class Channel : public protocol::Hook<Due>,
   bool wanted_ = false;     // The background thread has been asked for a link.
   bool bursting_ = false;   // The open frame waits for more, though it could go.
   bool ended_ = false;
-  bool judging_ = false;    // Within on_pins_served().
+  bool judging_ = false;        // Within on_pins_served().
+  bool owns_receives_ = false;  // The link has no SRQ.
   Buffer* open_ = nullptr;  // The log's last entry, while it is packed and has never been posted.
   protocol::Log log_;
   protocol::Inbound inbound_;
@@ -214,8 +227,9 @@ class Channel : public protocol::Hook<Due>,
   uint64_t last_tail_ = 0;  // The frame that ends the latest zero-copy put.
   size_t tails_cover_ = 0;  // Bytes of the puts whose tails are in the open frame.
 
-  TransferList held_;     // With the NIC, in the order of posting.
-  TransferList fetches_;  // Waiting for replies, which come in order.
+  TransferList held_;      // With the NIC, in the order of posting.
+  TransferList stranded_;  // With the NIC of a link that is set aside.
+  TransferList fetches_;   // Waiting for replies, which come in order.
   size_t fetch_count_ = 0;
 
   // Regions whose hardware key this side needs, has asked for, and has been asked for.
@@ -223,6 +237,12 @@ class Channel : public protocol::Hook<Due>,
   uint64_t key_asked_ = 0;
   uint64_t key_owed_ = 0;
   std::array<protocol::KeyReply, 32> grants_{};  // They hold for one link.
+
+  protocol::Range far_unfenced_;
+  bool awaits_own_fence_ = false;
+  bool awaits_far_fence_ = false;
+  uint64_t lost_link_ = 0;
+  uint64_t retired_at_resume_ = 0;
 
   uint64_t receipted_ = 0;  // The ack that the peer has had a receipt for, on this link.
   uint64_t retired_at_tick_ = 0;

@@ -40,6 +40,7 @@ void Channel::on_send_error(const Link& link, ibv_wc_status status, uint64_t tic
   const std::array<uint64_t, 3> scene{link.end().epoch, link.far_epoch(), log_.retired()};
   const std::string cause = std::string("a send failed: ") + ibv_wc_status_str(status);
   break_link(cause);
+  if (status == IBV_WC_RETRY_EXC_ERR) lost_link_ = link.number();
   if (!blames_request(status)) return;
   strikes_ = std::exchange(strike_scene_, scene) == scene ? strikes_ + 1 : 1;
 
@@ -56,14 +57,47 @@ void Channel::on_send_error(const Link& link, ibv_wc_status status, uint64_t tic
   }
 }
 
+void Channel::set_aside(Link& link) {
+  link.set_aside();
+  stranded_.splice(held_);
+}
+
 // These completions return slots and leave the operations in doubt. The program never sees them.
-void Channel::drain() {
-  while (Transfer* transfer = held_.pop_front()) {
-    mark<"a transfer is drained">();
-    transfer->ticket = 0;
-    if (transfer->cancelled && protocol::List<Entry>::holds(*transfer)) log_.remove(*transfer);
-    if (!protocol::List<Entry>::holds(*transfer)) finish(*transfer);
+void Channel::drain(uint64_t link) {
+  for (const TransferList* transfers : {&held_, &stranded_}) {
+    transfers->for_each([&](Transfer& transfer) {
+      if (transfer.carried_by != link) return;
+      mark<"a transfer is drained">();
+      TransferList::remove(transfer);
+      transfer.ticket = 0;
+      if (transfer.cancelled && protocol::List<Entry>::holds(transfer)) log_.remove(transfer);
+      if (!protocol::List<Entry>::holds(transfer)) finish(transfer);
+    });
   }
+  review_fences();
+}
+
+void Channel::set_far_unfenced(const protocol::Range& links) {
+  far_unfenced_ = links;
+  review_fences();
+}
+
+void Channel::review_fences() {
+  const bool awaited = awaits_fence();
+  awaits_own_fence_ = awaits_far_fence_ = false;
+  stranded_.for_each([&](const Entry& transfer) {
+    awaits_own_fence_ = awaits_own_fence_ || protocol::List<Entry>::holds(transfer);
+  });
+  if (far_unfenced_ != protocol::Range{}) {
+    log_.entries().for_each([&](const Entry& entry) {
+      const bool carried = entry.type != Entry::Type::kFrame || entry.cancelled;
+      if (carried && far_unfenced_.contains(entry.carried_by)) awaits_far_fence_ = true;
+    });
+  }
+  if (!awaited || !link_) return;
+  silence_.restart();
+  interface_.note_traffic(*this);
+  interface_.due_.push_back_once(*this);
 }
 
 void Channel::take_final_counts(const protocol::Counts& counts) {
@@ -86,6 +120,9 @@ uint64_t Channel::resume(Link& link, const protocol::Counts& counts) {
   wanted_ = true;
   link_ = &link;
   link.carry(*this);
+  owns_receives_ = link.own_receives() != nullptr;
+  retired_at_resume_ = log_.retired();
+  review_fences();
   return log_.rewind();
 }
 
@@ -128,9 +165,15 @@ void Channel::give_up(uint64_t sender, const Entry* culprit, Fault fault) {
   open_ = nullptr;
   bursting_ = false;
   bool reached = false;
+  uint64_t carrier = 0;
   log_.entries().for_each([&](Entry& entry) {
     if (entry.sender != sender) return;
     reached = reached || &entry == culprit || entry.type != Entry::Type::kFrame;
+    // A far NIC can place a WRITE that has left the log, so its tail's frame waits in its stead.
+    if (entry.type == Entry::Type::kWrite) carrier = std::max(carrier, entry.carried_by);
+    if (entry.type == Entry::Type::kFrame && !entry.cancelled) {
+      entry.carried_by = std::exchange(carrier, 0);
+    }
     entry.cancelled = entry.cancelled || reached;
     if (entry.type == Entry::Type::kFrame) return;
     auto& transfer = static_cast<Transfer&>(entry);
@@ -151,6 +194,7 @@ void Channel::give_up(uint64_t sender, const Entry* culprit, Fault fault) {
     break_link("");
   });
   if (ended_) return;
+  review_fences();
   if (!log_.empty()) interface_.due_.push_back_once(*this);
 }
 

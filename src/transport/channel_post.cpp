@@ -32,9 +32,20 @@ Entry* Channel::next_to_post(size_t requests) {
       moved = false;
     }
     if (!confirmed_) return;
-    if (!moved) break;
+    if (!moved && !(awaits_fence() && overtake())) break;
   }
   if (owes_control()) post_controls();
+}
+
+// A get that waits for a fence holds up only what is ordered behind it.
+bool Channel::overtake() {
+  const Entry* next = log_.next();
+  const Entry* frame =
+      next && next->type == Entry::Type::kRead && !bursting_ ? log_.overtake() : nullptr;
+  if (!frame) return false;
+  mark<"a frame passes a get that waits for a fence">();
+  if (frame == open_) open_ = nullptr;
+  return true;
 }
 
 void Channel::on_post_refused() {
@@ -43,12 +54,16 @@ void Channel::on_post_refused() {
 
 bool Channel::make_ready(Buffer& frame) {
   if (frame.cancelled) {
+    if (far_unfenced_.contains(frame.carried_by)) {
+      mark<"a cancelled put holds the log until the far fence">();
+      return false;
+    }
     mark<"a cancelled frame travels empty">();
     frame.kind = protocol::packed_kind(frame.cargo);
     frame.length = 0;
     return true;
   }
-  const Pinning pinning = await(*frame.pin);
+  const Pinning pinning = await(frame.pin->on(link_->pins()));
   if (pinning != Pinning::kLater) abandon(Fault::kBroken, explain(pinning));
   return false;
 }
@@ -62,6 +77,11 @@ Pinning Channel::await(Pin& pin) {
   pin.request();
   interface_.unpinned_.push_back_once(*this);
   return Pinning::kLater;
+}
+
+Pinning Channel::need(Pin& pin) {
+  Pin& twin = pin.on(link_->pins());
+  return twin.ready() ? Pinning::kDone : await(twin);
 }
 
 Pinning Channel::need(Region& region, const Regions::Access& regions) {
@@ -112,6 +132,11 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
     log_.advance(transfer);
     return true;
   }
+  // An old NIC at either end could still place it, and would spoil what comes after.
+  if (transfer.ticket != 0 || far_unfenced_.contains(transfer.carried_by)) [[unlikely]] {
+    mark<"a transfer waits for the fence of its old link">();
+    return false;
+  }
   // A QP that refuses its own request only flushes it, so the NIC would never blame it.
   if (link_->looped() && !fits_own_region(transfer)) [[unlikely]] {
     interface_.due_.push_back_once(*this);
@@ -126,7 +151,7 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
     const Buffer* bounce = transfer.bounce;
     const Segment from =
         bounce ? Segment{nullptr, bounce->body(), bounce->length} : transfer.segments[i];
-    Pin& pin = bounce ? *bounce->pin : from.region->pin();
+    Pin& pin = (bounce ? *bounce->pin : from.region->pin()).on(link_->pins());
     if (!pin.ready()) [[unlikely]] {
       return await_memory(transfer, from.region);
     }
@@ -135,12 +160,13 @@ bool Channel::post_transfer(Transfer& transfer, bool settling) {
   }
   const bool writes = transfer.type == Entry::Type::kWrite;
   // Some devices scatter a READ less widely, so it may take several work requests.
-  const size_t each = writes ? count : interface_.device_.info().max_read_segments;
+  const size_t each = writes ? count : link_->queues().device().info().max_read_segments;
   size_t requests = 1;
   while (requests * each < count) ++requests;
   if (requests > 1 && !link_->can_post(requests)) return false;
 
   log_.advance(transfer);
+  transfer.carried_by = link_->number();
   transfer.first_ticket = link_->last_ticket() + 1;
   transfer.ticket = link_->last_ticket() + requests;
   held_.push_back(transfer);
@@ -174,7 +200,8 @@ void Channel::post_controls() {
     const Pinning pinning = region ? need(*region, regions) : Pinning::kUnmapped;
     if (pinning != Pinning::kLater && can_post()) {
       protocol::KeyReply reply{std::exchange(key_owed_, 0), 0, pinning == Pinning::kDone};
-      if (pinning == Pinning::kDone) reply.rkey = Regions::Access::grant(*region, generation_);
+      if (pinning == Pinning::kDone)
+        reply.rkey = Regions::Access::grant(*region, link_->pins(), generation_);
       if (pinning == Pinning::kOverLimit) reply.rkey = protocol::KeyReply::kOverLimit;
       post_control(Kind::kKeyReply, &reply, sizeof reply);
     }
@@ -225,7 +252,7 @@ bool Channel::settle_after_poll() {
 void Channel::post_due() {
   pump(true);
   ReceiveQueue* own = link_ ? link_->own_receives() : nullptr;
-  if (Pin* lacking = own && own->wants_refill() ? interface_.refill(*own) : nullptr) {
+  if (Pin* lacking = own && own->wants_refill() ? link_->queues().refill(*own) : nullptr) {
     await(*lacking);
   }
 }
@@ -253,8 +280,9 @@ bool Channel::tick(Time now, Duration timeout) {
   if (idle() && silent > kPeerCheck) {
     mark<"a sender without credits checks its peer">();
     send_nothing(0);  // No credits will come from a peer that has died.
-  } else if (!idle() && silence_.expired(silent, timeout, now)) {
+  } else if (!idle() && !awaits_fence() && silence_.expired(silent, timeout, now)) {
     mark<"silence breaks a link">();
+    if (log_.retired() == retired_at_resume_) lost_link_ = link_->number();
     break_link("the peer has gone silent");
   } else if (silent > kPeerCheck && now - prodded_at_ > kPeerCheck && link_->can_post()) {
     mark<"a silent peer is prodded">();

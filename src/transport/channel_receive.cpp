@@ -23,12 +23,12 @@ Failure refusal(const protocol::KeyReply& reply) {
 }  // namespace
 
 // It is here, and flat, so that a message goes from the CQ to the inbox in one call.
-[[gnu::flatten]] void Interface::on_received(std::span<const ibv_wc> completions) {
+[[gnu::flatten]] void Interface::on_received(Queues& queues, std::span<const ibv_wc> completions) {
   for (const ibv_wc& completion : completions) {
-    const Link* link = queues_->find(completion.qp_num);
+    const Link* link = queues.find(completion.qp_num);
     Channel* channel = link ? link->channel() : nullptr;
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-      on_receive_error(completion, channel);
+      on_receive_error(queues, completion, channel);
       continue;
     }
     Buffer& buffer = *reinterpret_cast<Buffer*>(completion.wr_id);
@@ -64,8 +64,9 @@ bool Channel::receive(Buffer& buffer, size_t length) {
   buffer.kind = header.kind;
   buffer.length = static_cast<uint32_t>(length - sizeof header);
   const bool kept = take(buffer, header.number);
-  if (inbound_.ack_due() || !log_.all_posted() || !interface_.queues_->srq())
+  if (inbound_.ack_due() || !log_.all_posted() || owns_receives_) {
     interface_.due_.push_back_once(*this);
+  }
   return kept;
 }
 

@@ -14,11 +14,11 @@ class Device {
  public:
   // Raising `alarm` wakes the background thread.
   Device(DeviceInfo info, const Signal& alarm) : info_(std::move(info)), alarm_(alarm) {}
-  ~Device() { pins_.end_epoch(); }
+  ~Device() { pins_->end_epoch(); }
 
   const DeviceInfo& info() const { return info_; }
   const Signal& alarm() const { return alarm_; }
-  Pins& pins() { return pins_; }
+  Pins& pins() { return *pins_; }
   Regions& regions() { return regions_; }
 
   // Null while it is closed.
@@ -26,7 +26,7 @@ class Device {
 
   void open() {
     epoch_ = std::make_shared<Epoch>(info_.guid, alarm_);
-    pins_.begin_epoch(epoch_);
+    pins_->begin_epoch(epoch_);
   }
   // Every queue must be gone, and the pins must have ended or retired their epoch.
   void close() { epoch_.reset(); }
@@ -35,8 +35,8 @@ class Device {
   const DeviceInfo info_;
   const Signal& alarm_;
   std::shared_ptr<Epoch> epoch_;
-  Pins pins_{alarm_};
-  Regions regions_{pins_};
+  const std::shared_ptr<Pins> pins_ = std::make_shared<Pins>(alarm_);
+  Regions regions_{*pins_};
 };
 
 }  // namespace rebound::transport

@@ -19,7 +19,7 @@ uint32_t next_epoch_id() {
   }
 }
 
-// Null for events that break nothing. A port that goes down shows as failed links.
+// Null for events that break nothing. Links may outlast a port's being down.
 void* victim(const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:
@@ -101,7 +101,8 @@ bool Epoch::read_event() {
   ibv_ack_async_event(&event);
   if (event.event_type == IBV_EVENT_DEVICE_FATAL) latch("DEVICE_FATAL");
   if (event.event_type == IBV_EVENT_PORT_ERR) probe();
-  if (event.event_type == IBV_EVENT_PORT_ACTIVE || event.event_type == IBV_EVENT_GID_CHANGE) {
+  if (event.event_type == IBV_EVENT_PORT_ERR || event.event_type == IBV_EVENT_PORT_ACTIVE ||
+      event.event_type == IBV_EVENT_GID_CHANGE) {
     port_news_ = true;
   }
   if (broken) static_cast<Breakable*>(broken)->on_error_event(ibv_event_type_str(event.event_type));

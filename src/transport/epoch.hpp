@@ -49,7 +49,7 @@ class Epoch {
 
   // Takes one pending asynchronous event and marks what it concerns as broken. False if none.
   bool read_event();
-  // Whether a port has come up, or a GID has changed, in the events read since the last call.
+  // Whether a port or a GID has changed, in the events read since the last call.
   bool take_port_news() { return std::exchange(port_news_, false); }
 
  private:

@@ -35,36 +35,48 @@ void Interface::remove_sender(Sender& sender) {
   }
 }
 
-int Interface::discard(int count) {
-  if (count < 0) queues_->fail("ibv_poll_cq failed");
+int Interface::discard(Queues& queues, int count) {
+  if (count < 0) queues.fail("ibv_poll_cq failed");
   mark<"completions read during a reset are discarded">();
   return 0;
 }
 
-int Interface::poll_sends() {
+int Interface::poll_sends(Queues& queues) {
   Completions completions;
-  const int count = queues_ ? poll_cq(queues_->send_cq(), completions) : 0;
-  for (int i = 0; i < count; ++i) on_sent(completions[i]);
+  const int count = poll_cq(queues, queues.send_cq(), completions);
+  for (int i = 0; i < count; ++i) on_sent(queues, completions[i]);
   return count;
 }
 
 // It ends, as nothing is posted meanwhile.
 void Interface::poll_all() {
-  for (bool more = true; more;) {
-    more = poll_receives() == kPollBatch;
-    more = poll_sends() == kPollBatch || more;
-  }
+  queues_.for_each([this](Queues& queues) {
+    for (bool more = true; more;) {
+      more = poll_receives(queues) == kPollBatch;
+      more = poll_sends(queues) == kPollBatch || more;
+    }
+  });
 }
 
-void Interface::on_receive_error(const ibv_wc& completion, Channel* channel) {
+void Interface::probe() const {
+  queues_.for_each([](const Queues& queues) { queues.epoch().probe(); });
+}
+
+bool Interface::needs_timer() const {
+  bool needed = !active_.empty();
+  queues_.for_each([&](const Queues& queues) { needed = needed || queues.wants_refill(); });
+  return needed;
+}
+
+void Interface::on_receive_error(Queues& queues, const ibv_wc& completion, Channel* channel) {
   // openEuler's provider makes these up in a reset, with ids of buffers that the NIC still has.
-  if (ReceiveQueue* shared = queues_->shared_receives()) shared->suspect(completion.wr_id);
+  if (ReceiveQueue* shared = queues.shared_receives()) shared->suspect(completion.wr_id);
   if (!channel) return;
   channel->break_link(std::string("a receive failed: ") + ibv_wc_status_str(completion.status));
 }
 
-void Interface::on_sent(const ibv_wc& completion) {
-  const Link* link = queues_->find(completion.qp_num);
+void Interface::on_sent(Queues& queues, const ibv_wc& completion) {
+  const Link* link = queues.find(completion.qp_num);
   if (!link || !link->last_channel()) return;
   if (completion.status != IBV_WC_SUCCESS) {
     link->last_channel()->on_send_error(*link, completion.status, completion.wr_id);
@@ -72,16 +84,6 @@ void Interface::on_sent(const ibv_wc& completion) {
     link->channel()->on_sent(completion.wr_id);
   } else {
     mark<"a send completes on a stopped link">();
-  }
-}
-
-Pin* Interface::refill(ReceiveQueue& queue) {
-  if (!queues_ || !queues_->usable()) return nullptr;
-  try {
-    return queue.refill(queues_->epoch());
-  } catch (const std::exception&) {
-    queues_->fail("posting receives failed");
-    return nullptr;
   }
 }
 
@@ -97,10 +99,10 @@ void Interface::settle_or_spare() {
   due_.splice(spared);
 }
 
-void Interface::replenish() {
-  consumed_ = 0;
-  if (!wants_refill()) return;
-  if (Pin* lacking = refill(*queues_->shared_receives())) lacking->request();
+void Interface::replenish(Queues& queues) {
+  queues.consumed = 0;
+  if (!queues.wants_refill()) return;
+  if (Pin* lacking = queues.refill(*queues.shared_receives())) lacking->request();
 }
 
 void Interface::on_pins_served() {
@@ -113,8 +115,10 @@ void Interface::on_pins_served() {
 
 void Interface::tick(Time now) {
   tick_at_ = kNever;  // A request that the program never took up would bring back an old time.
-  poll_receives();
-  poll_sends();
+  queues_.for_each([this](Queues& queues) {
+    poll_receives(queues);
+    poll_sends(queues);
+  });
   active_.for_each([&](Channel& channel) {
     if (!channel.tick(now, timeout_)) protocol::List<Channel, Active>::remove(channel);
   });
@@ -123,7 +127,7 @@ void Interface::tick(Time now) {
 
 // Arming and then polling leaves no gap in which a completion could go unseen.
 void Interface::serve(bool wait) {
-  if (wait && queues_) queues_->arm();
+  if (wait) queues_.for_each([](Queues& queues) { queues.arm(); });
   poll_all();
   settle();
   replenish();

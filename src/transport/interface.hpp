@@ -30,6 +30,7 @@ class Interface {
       : device_(device), port_(port), timeout_(timeout), buffers_(device.pins(), layout) {}
 
   Lock& lock() { return lock_; }
+  // Its home. Its links may be elsewhere.
   Device& device() const { return device_; }
   const Port& port() const { return port_; }
   Buffers& buffers() { return buffers_; }
@@ -46,9 +47,12 @@ class Interface {
   // Polls the hardware. If it returns true, take what there is, and then settle_after_poll().
   bool progress() {
     polls_.add(1);
-    // Receives are reposted when nothing has come: by then the program has sent its answer.
-    if (poll_receives() == 0 ? consumed_ != 0 : consumed_ >= kPollBatch) replenish();
-    if (queues_ && queues_->expects_send_completions()) poll_sends();
+    for (Queues* queues = queues_.front(); queues; queues = queues_.after(*queues)) {
+      // Receives are reposted when nothing has come: by then the program has sent its answer.
+      const bool idle = poll_receives(*queues) == 0;
+      if (idle ? queues->consumed != 0 : queues->consumed >= kPollBatch) replenish(*queues);
+      if (queues->expects_send_completions()) poll_sends(*queues);
+    }
     if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) [[unlikely]] {
       tick(at);
     }
@@ -96,6 +100,8 @@ class Interface {
   // While links are being made, a program that polls in vain should yield: the core may be shared.
   void want_cpu(bool wanted) { cpu_wanted_.store(wanted, std::memory_order_relaxed); }
   bool cpu_is_wanted() const { return cpu_wanted_.load(std::memory_order_relaxed); }
+  // Asks the kernel whether a device that it uses is resetting.
+  void probe() const;
   // Has the program's next progress() run the timers.
   void request_tick(Time now) { tick_at_ = now; }
 
@@ -104,13 +110,13 @@ class Interface {
   void tick(Time now);
   // The next traffic raises the alarm.
   void doze() { dozing_ = true; }
-  bool needs_timer() const { return !active_.empty() || wants_refill(); }
+  bool needs_timer() const;
 
-  void use(Queues* queues) { queues_ = queues; }
+  // It polls a rail's queues from one call to the other.
+  void use(Queues& queues) { queues_.push_back(queues); }
+  static void drop(Queues& queues) { protocol::List<Queues>::remove(queues); }
   // Takes every completion that is there, as before a link goes.
   void poll_all();
-  // Returns the pin that it lacks, if any.
-  Pin* refill(ReceiveQueue& queue);
   // Goes on with what waited for a registration, or gives that up.
   void on_pins_served();
   Channel* take_noticed();
@@ -123,30 +129,31 @@ class Interface {
   using Completions = std::array<ibv_wc, kPollBatch>;
 
   // Asking again afterwards discards whatever was read after the reset began.
-  int poll_cq(ibv_cq* cq, Completions& completions) {
-    if (!queues_->usable()) return 0;
+  static int poll_cq(Queues& queues, ibv_cq* cq, Completions& completions) {
+    if (!queues.usable()) return 0;
     const int count = ibv_poll_cq(cq, kPollBatch, completions.data());
-    return count == 0 || (count > 0 && queues_->usable()) ? count : discard(count);
+    return count == 0 || (count > 0 && queues.usable()) ? count : discard(queues, count);
   }
-  [[gnu::cold]] int discard(int count);
+  [[gnu::cold]] static int discard(Queues& queues, int count);
   // These two return how many completions they took.
-  int poll_receives() {
+  int poll_receives(Queues& queues) {
     Completions completions;
-    const int count = queues_ ? poll_cq(queues_->receive_cq(), completions) : 0;
+    const int count = poll_cq(queues, queues.receive_cq(), completions);
     if (count == 0) return 0;
-    consumed_ += count;
-    on_received({completions.data(), static_cast<size_t>(count)});
+    queues.consumed += count;
+    on_received(queues, {completions.data(), static_cast<size_t>(count)});
     return count;
   }
-  int poll_sends();
+  static int poll_sends(Queues& queues);
   void settle_or_spare();
-  void replenish();
-  bool wants_refill() const {
-    return queues_ && queues_->shared_receives() && queues_->shared_receives()->wants_refill();
+  static void replenish(Queues& queues);
+  void replenish() const {
+    queues_.for_each([](Queues& queues) { replenish(queues); });
   }
-  void on_received(std::span<const ibv_wc> completions);
-  [[gnu::cold]] void on_receive_error(const ibv_wc& completion, Channel* channel);
-  void on_sent(const ibv_wc& completion);
+  void on_received(Queues& queues, std::span<const ibv_wc> completions);
+  [[gnu::cold]] static void on_receive_error(Queues& queues, const ibv_wc& completion,
+                                             Channel* channel);
+  static void on_sent(Queues& queues, const ibv_wc& completion);
 
   void note_traffic(Channel& channel) {
     traffic_.add(1);
@@ -167,8 +174,7 @@ class Interface {
   std::atomic<bool> has_notices_ = false;
   std::atomic<bool> cpu_wanted_ = false;
   std::atomic<Time> tick_at_ = kNever;
-  int consumed_ = 0;          // Receives, since they were last reposted.
-  Queues* queues_ = nullptr;  // Null from a stop until the rebuild.
+  protocol::List<Queues> queues_;
   Tally polls_;
   Tally traffic_;
   Tally bytes_sent_;

@@ -23,8 +23,9 @@ ibv_qp* create_qp(ibv_pd& pd, ibv_qp_init_attr& wanted) try {
 
 }  // namespace
 
-Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, size_t segments)
+Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route)
     : queues_(queues),
+      pins_(queues.device().pins()),
       lock_(lock),
       depth_(queues.epoch().limits().queue_depth),
       inline_bytes_(queues.epoch().limits().inline_bytes),
@@ -36,8 +37,9 @@ Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, siz
   wanted.send_cq = queues.send_cq();
   wanted.recv_cq = queues.receive_cq();
   wanted.srq = queues.srq();
-  wanted.cap = {depth_, wanted.srq ? 0 : kOwnReceives, static_cast<uint32_t>(segments),
-                wanted.srq ? 0U : 1U, inline_bytes_};
+  wanted.cap = {depth_, wanted.srq ? 0 : kOwnReceives,
+                static_cast<uint32_t>(queues.device().info().max_segments), wanted.srq ? 0U : 1U,
+                inline_bytes_};
   wanted.qp_type = IBV_QPT_RC;
   qp_.reset(create_qp(epoch.pd(), wanted));
   if (!queues.srq()) own_receives_.emplace(buffers, nullptr, qp_.get(), kOwnReceives);
@@ -56,7 +58,7 @@ Link::Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, siz
   end_ = {route.address, epoch.id(), qp_->qp_num, psn, epoch.limits().reads_served};
 }
 
-void Link::connect(const protocol::LinkEnd& far) {
+void Link::connect(const protocol::LinkEnd& far, uint64_t number) {
   ibv_qp_attr state{};
   state.qp_state = IBV_QPS_RTR;
   state.path_mtu = static_cast<ibv_mtu>(std::min(end_.port.mtu, far.port.mtu));
@@ -81,6 +83,7 @@ void Link::connect(const protocol::LinkEnd& far) {
                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                           IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC),
         "moving a QP to RTS");
+  number_ = number;
   far_epoch_ = far.epoch;
   looped_ = far.epoch == end_.epoch && far.qp == end_.qp && far.psn == end_.psn;
 }

@@ -22,10 +22,15 @@ struct NoQp : std::runtime_error {
 // without the interface's lock, as those calls can block; everything else is under the lock.
 class Link final : public Breakable {
  public:
-  Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route, size_t segments);
+  Link(Queues& queues, Buffers& buffers, Lock& lock, const Route& route);
 
   const protocol::LinkEnd& end() const { return end_; }
-  void connect(const protocol::LinkEnd& far);
+  void connect(const protocol::LinkEnd& far, uint64_t number);
+  // Zero until it is connected.
+  uint64_t number() const { return number_; }
+  Queues& queues() const { return queues_; }
+  // The pins of its device.
+  Pins& pins() const { return pins_; }
   // It is connected to itself.
   bool looped() const { return looped_; }
   uint32_t far_epoch() const { return far_epoch_; }
@@ -44,8 +49,9 @@ class Link final : public Breakable {
   Channel* channel() const { return stopped_ ? nullptr : channel_; }
   void carry(Channel& channel) { channel_ = &channel; }
   void stop() { stopped_ = true; }
-  // Likewise, but also after it has stopped.
+  // Likewise, but also after it has stopped, until it is set aside.
   Channel* last_channel() const { return channel_; }
+  void set_aside() { channel_ = nullptr; }
   void on_error_event(const char* event) override;
 
   bool fits_inline(size_t length) const { return length <= inline_bytes_; }
@@ -88,6 +94,7 @@ class Link final : public Breakable {
 
  private:
   Queues& queues_;
+  Pins& pins_;
   Lock& lock_;
   Qp qp_;
   Channel* channel_ = nullptr;
@@ -98,6 +105,7 @@ class Link final : public Breakable {
   uint32_t depth_;
   uint32_t inline_bytes_;
   uint64_t signal_at_ = depth_ / 4;
+  uint64_t number_ = 0;
   uint32_t far_epoch_ = 0;
   bool looped_ = false;
   Route route_;

@@ -31,6 +31,7 @@ std::string explain(Pinning failure) {
 // A stale registration goes now too: libibverbs counts those of each range for fork protection, and
 // would not protect the next memory that is mapped here.
 Pin::~Pin() {
+  delete twin_.load();
   std::shared_ptr<Epoch> retired;
   Mr stale;
   Pins::Guard lock(pins_.mutex_);
@@ -42,6 +43,17 @@ Pin::~Pin() {
   PinList::remove(*this);
   if (registrar_) *registrar_ = nullptr;
   pins_.deregister(std::move(mr_), lock);
+}
+
+// Interfaces under different locks can want the same twin, hence the exchange.
+Pin& Pin::twin_on(Pins& pins) {
+  Pin* next = twin_.load(std::memory_order_acquire);
+  if (!next) {
+    auto twin = std::make_unique<Pin>(pins, address_, length_, remote_);
+    twin->other_device_ = pins.shared_from_this();
+    if (twin_.compare_exchange_strong(next, twin.get())) return *twin.release();
+  }
+  return next->on(pins);
 }
 
 Pinning Pin::ensure() {

@@ -24,7 +24,7 @@ std::string explain(Pinning failure);
 class Pins;
 struct Stale;  // Still holds its registration of the retired epoch.
 
-// A range that is registered with the hardware when needed, once in each epoch.
+// A range that is registered with one device when needed, once in each epoch.
 class Pin : public protocol::Hook<Pin>, public protocol::Hook<Stale> {
  public:
   struct alignas(8) Hint {
@@ -41,6 +41,12 @@ class Pin : public protocol::Hook<Pin>, public protocol::Hook<Stale> {
   Hint hint() const { return hint_.load(std::memory_order_acquire); }
   uint32_t lkey() const { return lkey_; }
 
+  // The pin of this range on that device: this one, or a twin that lasts as long.
+  Pin& on(Pins& pins) { return &pins == &pins_ ? *this : twin_on(pins); }
+  // A peer has asked for that twin's key, so the next one is likely to want it too.
+  void prefer(const Pin& twin) { preferred_.store(&twin, std::memory_order_release); }
+  const Pin& preferred() const { return *preferred_.load(std::memory_order_acquire); }
+
   // Registers it now. That can block for seconds, so hold no lock that the data path takes.
   Pinning ensure();
   // Has the background thread register it.
@@ -51,6 +57,9 @@ class Pin : public protocol::Hook<Pin>, public protocol::Hook<Stale> {
  private:
   friend class Pins;
 
+  [[gnu::noinline]] Pin& twin_on(Pins& pins);
+
+  std::shared_ptr<Pins> other_device_;  // A twin can outlive its device.
   Pins& pins_;
   void* address_;
   size_t length_;
@@ -62,10 +71,12 @@ class Pin : public protocol::Hook<Pin>, public protocol::Hook<Stale> {
   Pin** registrar_ = nullptr;  // How the thread that is registering it refers to it.
   Pinning failure_ = Pinning::kLater;
   uint64_t failed_in_ = 0;
+  std::atomic<Pin*> twin_ = nullptr;  // Owned. Each twin has the next.
+  std::atomic<const Pin*> preferred_ = this;
 };
 
 // A device's registrations. Any thread may use it, and none waits for another's verbs call.
-class Pins {
+class Pins : public std::enable_shared_from_this<Pins> {
  public:
   // Raising `alarm` wakes the background thread.
   explicit Pins(const Signal& alarm) : alarm_(alarm) {}

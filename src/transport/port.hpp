@@ -34,6 +34,8 @@ struct Port {
   double bandwidth;  // Bytes a second.
   size_t max_transfer;
   Path path;
+  protocol::Ip control_host{};  // Where its interfaces take calls.
+  uint8_t prefix = 0;           // Of its GID's subnet, if that is known.
 };
 
 // A device by what outlasts a reset. It may come back under another name.

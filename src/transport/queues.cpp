@@ -11,8 +11,9 @@ constexpr uint32_t kMostUnsharedLinks = 1024;
 
 }  // namespace
 
-Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal& alarm)
-    : epoch_(epoch), alarm_(alarm), events_(create_comp_channel(epoch.context())) {
+Queues::Queues(Device& device, Buffers& buffers, bool share_receives)
+    : device_(device), epoch_(*device.epoch()), events_(create_comp_channel(epoch_.context())) {
+  Epoch& epoch = epoch_;
   check(fcntl(events_->fd, F_SETFL, O_NONBLOCK), "fcntl");
   Breakable* self = this;
   const auto create_cq = [&](uint32_t size) {
@@ -22,9 +23,9 @@ Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal
   send_cq_.reset(create_cq(epoch.limits().completions));
   const uint32_t depth = epoch.limits().shared_depth;
   if (!share_receives || depth == 0) {
-    ibv_device_attr device{};
-    check(ibv_query_device(&epoch.context(), &device), "ibv_query_device");
-    const uint32_t size = std::min<uint32_t>(device.max_cqe, kMostUnsharedLinks * kOwnReceives);
+    ibv_device_attr limits{};
+    check(ibv_query_device(&epoch.context(), &limits), "ibv_query_device");
+    const uint32_t size = std::min<uint32_t>(limits.max_cqe, kMostUnsharedLinks * kOwnReceives);
     most_links_ = std::max(size / kOwnReceives, 1U);
     receive_cq_.reset(create_cq(size));
     return;
@@ -38,7 +39,17 @@ Queues::Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal
 
 void Queues::fail(const char* cause) {
   const char* none = nullptr;
-  if (failure_.compare_exchange_strong(none, cause)) alarm_.raise();
+  if (failure_.compare_exchange_strong(none, cause)) device_.alarm().raise();
+}
+
+Pin* Queues::refill(ReceiveQueue& queue) {
+  if (!protocol::List<Queues>::holds(*this) || !usable()) return nullptr;
+  try {
+    return queue.refill(epoch_, device_.pins());
+  } catch (const std::exception&) {
+    fail("posting receives failed");
+    return nullptr;
+  }
 }
 
 void Queues::add(uint32_t qp, Link& link) {

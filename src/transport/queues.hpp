@@ -3,7 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "transport/epoch.hpp"
+#include "transport/device.hpp"
 #include "transport/receive_queue.hpp"
 
 namespace rebound::transport {
@@ -12,17 +12,22 @@ class Link;
 
 inline constexpr uint32_t kOwnReceives = 64;  // For each link, where they are not shared.
 
-// The hardware queues that an interface's links share, for at most one epoch.
+// The hardware queues that an interface's links on one rail share, for at most one epoch.
 // The background thread makes and destroys it; in between, the interface's lock guards it.
-class Queues final : public Breakable {
+class Queues final : public Breakable, public protocol::Hook<Queues> {
  public:
-  Queues(Epoch& epoch, Buffers& buffers, bool share_receives, const Signal& alarm);
+  // The device must be open.
+  Queues(Device& device, Buffers& buffers, bool share_receives);
 
+  Device& device() const { return device_; }
   Epoch& epoch() const { return epoch_; }
   ibv_cq* send_cq() const { return send_cq_.get(); }
   ibv_cq* receive_cq() const { return receive_cq_.get(); }
   ibv_srq* srq() const { return srq_.get(); }
   ReceiveQueue* shared_receives() const { return shared_.get(); }
+  bool wants_refill() const { return shared_ && shared_->wants_refill(); }
+  // Posts receives on one of its queues. Returns the pin that it lacks, if any.
+  Pin* refill(ReceiveQueue& queue);
   int event_fd() const { return events_->fd; }
 
   // Whether doorbells may be rung and completions believed.
@@ -57,11 +62,13 @@ class Queues final : public Breakable {
   // Destroys the SRQ, after the last link. Its buffers stay out of use until it is drained.
   void stop_receiving() { srq_.reset(); }
 
+  int consumed = 0;  // Receives, since they were last reposted.
+
  private:
   static constexpr uint32_t kNoQp = UINT32_MAX;
 
+  Device& device_;
   Epoch& epoch_;
-  const Signal& alarm_;
   std::atomic<const char*> failure_ = nullptr;
   int64_t signalled_ = 0;
   uint32_t last_qp_ = kNoQp;

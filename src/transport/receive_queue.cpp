@@ -5,7 +5,7 @@
 
 namespace rebound::transport {
 
-Pin* ReceiveQueue::refill(Epoch& epoch) {
+Pin* ReceiveQueue::refill(Epoch& epoch, Pins& pins) {
   // Each new link calls too, so receives that links take with them cannot empty the queue.
   if (posts_ != 0) target_ = std::min(depth_, target_ + std::max(kBatch, target_ - count_));
   Pin* lacking = nullptr;
@@ -15,8 +15,9 @@ Pin* ReceiveQueue::refill(Epoch& epoch) {
     size_t count = 0;
     for (; count < kBatch; ++count) {
       Buffer& buffer = buffers_.take_for_receive();
-      if (!buffer.pin->ready()) {
-        lacking = buffer.pin;
+      Pin& pin = buffer.pin->on(pins);
+      if (!pin.ready()) {
+        lacking = &pin;
         buffers_.give(buffer);
         break;
       }
@@ -25,7 +26,7 @@ Pin* ReceiveQueue::refill(Epoch& epoch) {
       posted_.push_back(buffer);
       ++count_;
       segments[count] = {reinterpret_cast<uintptr_t>(buffer.frame), protocol::kFrameSize,
-                         buffer.pin->lkey()};
+                         pin.lkey()};
       requests[count] = {reinterpret_cast<uintptr_t>(&buffer), nullptr, &segments[count], 1};
       if (count > 0) requests[count - 1].next = &requests[count];
     }

@@ -21,7 +21,7 @@ class ReceiveQueue {
   // Posts what it can, and returns the pin that it lacks for more, if any. Throws if the queue
   // refuses. The queue starts shallow, so that a link is soon up and a quiet interface pins little,
   // and deepens with each call.
-  Pin* refill(Epoch& epoch);
+  Pin* refill(Epoch& epoch, Pins& pins);
 
   void complete(Buffer& buffer) {
     BufferList::remove(buffer);

@@ -39,11 +39,13 @@ std::vector<uint64_t> Regions::remove(Region& region) {
   return std::exchange(region.grantees_, {});
 }
 
-uint32_t Regions::Access::grant(Region& region, uint64_t generation) {
+uint32_t Regions::Access::grant(Region& region, Pins& pins, uint64_t generation) {
   std::vector<uint64_t>& grantees = region.grantees_;
   const auto at = std::ranges::lower_bound(grantees, generation);
   if (at == grantees.end() || *at != generation) grantees.insert(at, generation);
-  return region.pin().hint().rkey;
+  const Pin& pin = region.pin().on(pins);
+  region.pin().prefer(pin);
+  return pin.hint().rkey;
 }
 
 Region* Regions::Access::find(uint64_t id) const {

@@ -22,7 +22,7 @@ class Region {
   // Hardware keys are reused, so a hint cannot be taken back. Whoever holds a key without one has
   // to ask, and is then known.
   protocol::Key key(bool revocable) const {
-    const Pin::Hint hint = revocable ? Pin::Hint{} : pin().hint();
+    const Pin::Hint hint = revocable ? Pin::Hint{} : pin().preferred().hint();
     return {id_, hint.epoch, hint.rkey};
   }
   Pin& pin() const { return *pin_.load(std::memory_order_acquire); }
@@ -49,7 +49,8 @@ class Region {
   std::vector<uint64_t> grantees_;
 };
 
-// A device's regions, by id. Any thread may use it.
+// The regions that were added on one device, by id, whichever device serves them.
+// Any thread may use it.
 class Regions {
  public:
   static constexpr size_t kLimit = size_t{1} << 24;
@@ -73,8 +74,8 @@ class Regions {
     Region* find(uint64_t id) const;
     // A shared pin can have lost parts that this region does not use. False if it has its own.
     bool narrow(Region& region) const;
-    // The hardware key of a region whose pin is ready.
-    static uint32_t grant(Region& region, uint64_t generation);
+    // The hardware key of a region whose pin on that device is ready.
+    static uint32_t grant(Region& region, Pins& pins, uint64_t generation);
 
    private:
     Regions& regions_;

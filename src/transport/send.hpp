@@ -54,7 +54,7 @@ void Channel::log_frame(Buffer& buffer, uint64_t sender, protocol::Cargo cargo) 
 }
 
 bool Channel::is_pinned_or_inline(const Buffer& frame) const {
-  return link_->fits_inline(frame_size(frame)) || frame.pin->ready();
+  return link_->fits_inline(frame_size(frame)) || frame.pin->on(link_->pins()).ready();
 }
 
 bool Channel::is_ready(const Buffer& frame) const {
@@ -71,7 +71,7 @@ void Channel::post_frame(Buffer& frame, uint64_t number, bool wants_ack, ibv_sen
   const protocol::Header header = inbound_.header(frame.kind, number, wants_ack);
   const bool fits = link_->fits_inline(frame_size(frame));
   ibv_sge segment{reinterpret_cast<uintptr_t>(frame.frame), frame_size(frame),
-                  fits ? 0 : frame.pin->lkey()};
+                  fits ? 0 : frame.pin->on(link_->pins()).lkey()};
   ibv_send_wr request;
   link_->prepare(request, IBV_WR_SEND, {&segment, 1}, fits ? unsigned{IBV_SEND_INLINE} : 0);
   if (ahead) ahead->next = &request;

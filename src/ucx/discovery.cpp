@@ -32,12 +32,35 @@ struct Survey {
   bool has_device(uint64_t guid) const {
     return std::ranges::any_of(devices, [&](const auto& device) { return device.guid == guid; });
   }
-  bool has_port(const std::string& name) const {
-    return std::ranges::any_of(devices, [&](const DeviceInfo& device) {
-      return std::ranges::any_of(device.ports, [&](const auto& port) { return port.name == name; });
-    });
-  }
 };
+
+template <class Keep>
+std::vector<DeviceInfo> with_ports(std::vector<DeviceInfo> devices, Keep keep) {
+  for (DeviceInfo& device : devices) {
+    std::erase_if(device.ports, [&](const transport::Port& port) { return !keep(port.name); });
+  }
+  std::erase_if(devices, [](const DeviceInfo& device) { return device.ports.empty(); });
+  return devices;
+}
+
+std::vector<DeviceInfo> without(const std::vector<DeviceInfo>& devices, const PortNames& names) {
+  return with_ports(devices, [&](const auto& port) { return !names.has(port); });
+}
+
+bool has_port(const std::vector<DeviceInfo>& devices, const std::string& name) {
+  return !with_ports(devices, [&](const auto& port) {
+            return PortNames{{name}}.has(port);
+          }).empty();
+}
+
+// The RDMA ports that UCX_NET_DEVICES names. Empty if it names none, or only excludes.
+std::vector<std::string> named_ports(const PortNames& allowed, const PortNames& standby) {
+  std::vector<std::string> ports;
+  std::ranges::copy_if(allowed.names, std::back_inserter(ports), [&](const std::string& name) {
+    return !allowed.negated && name.find(':') != std::string::npos && !standby.has(name);
+  });
+  return ports;
+}
 
 std::string wanted_port(const transport::Path& path) {
   std::string text = "that is up with a GID";
@@ -48,19 +71,41 @@ std::string wanted_port(const transport::Path& path) {
   return text;
 }
 
+// The address on which a port's interfaces take handshakes. Throws if it has none.
+protocol::Ip control_host(const transport::Port& port, const std::string& control_iface) {
+  if (!control_iface.empty()) {
+    if (const auto host = recovery::address_of(control_iface)) return *host;
+    throw Error(UCS_ERR_INVALID_PARAM, "UCX_REBOUND_CONTROL_IFACE names '" + control_iface +
+                                           "', which does not exist, is down or has no address");
+  }
+  if (!protocol::is_link_local(port.address.gid) &&
+      port.address.fabric != protocol::Fabric::kInfiniBand) {
+    return port.address.gid;
+  }
+  // The GID is no address to call, but the device's own network interface may have one.
+  std::error_code none;
+  const std::string device = port.name.substr(0, port.name.rfind(':'));
+  for (const auto& entry : std::filesystem::directory_iterator(
+           "/sys/class/infiniband/" + device + "/device/net", none)) {
+    if (const auto host = recovery::address_of(entry.path().filename())) return *host;
+  }
+  throw Error(UCS_ERR_NO_DEVICE,
+              port.name + " has no IP address for handshakes (set UCX_REBOUND_CONTROL_IFACE)");
+}
+
 void look_at(ibv_device& device, const Settings& settings, Survey& survey) {
   try {
     DeviceInfo info = transport::describe(device, settings.path);
     if (info.ports.empty()) survey.note(info.name + " has no port " + wanted_port(settings.path));
-    std::erase_if(info.ports, [&](const transport::Port& port) {
+    for (transport::Port& port : std::exchange(info.ports, {})) {
       try {
-        control_host(port, settings.control_iface);
-        return false;
+        port.control_host = control_host(port, settings.control_iface);
+        port.prefix = recovery::prefix_of(port.address.gid);
+        info.ports.push_back(std::move(port));
       } catch (const std::exception& error) {
         survey.note(error.what());
-        return true;
       }
-    });
+    }
     if (!info.ports.empty()) survey.devices.push_back(std::move(info));
   } catch (const std::system_error& error) {
     const int code = error.code().value();
@@ -69,16 +114,20 @@ void look_at(ibv_device& device, const Settings& settings, Survey& survey) {
   }
 }
 
-// With ports named, only their devices are of interest.
+// With ports named, only their devices and those on standby are of interest.
 Survey take_survey(const Settings& settings, const std::vector<std::string>& named) {
   Survey survey;
   try {
     const transport::DeviceList list = transport::list_devices();
     for (size_t i = 0; list[i]; ++i) {
       const std::string prefix = std::string(list[i]->name) + ':';
-      const auto on_device = [&](const std::string& port) { return port.starts_with(prefix); };
-      if (named.empty() || std::ranges::any_of(named, on_device))
+      const auto on_device = [&](const std::string& port) {
+        return (port + ':').starts_with(prefix);
+      };
+      if (named.empty() || std::ranges::any_of(named, on_device) ||
+          std::ranges::any_of(settings.standby.names, on_device)) {
         look_at(*list[i], settings, survey);
+      }
     }
     if (!list[0]) survey.note("none is listed");
   } catch (const std::system_error& error) {
@@ -87,10 +136,9 @@ Survey take_survey(const Settings& settings, const std::vector<std::string>& nam
   return survey;
 }
 
-std::vector<DeviceInfo> wait_for_devices() {
-  const Settings settings = Settings::read();
+std::vector<DeviceInfo> wait_for_devices(const Settings& settings, const PortNames& allowed) {
   const transport::Duration wait = settings.device_wait;
-  const std::vector<std::string> named = named_ports();
+  const std::vector<std::string> named = named_ports(allowed, settings.standby);
 
   // Stock UCX's IB module would do this, but is kept from loading.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
@@ -106,11 +154,15 @@ std::vector<DeviceInfo> wait_for_devices() {
     awaited.merge(survey.resetting);
     size_t missing = 0;
     for (const std::string& port : named) {
-      if (survey.has_port(port)) continue;
+      if (has_port(survey.devices, port)) continue;
       ++missing;
       survey.note("UCX_NET_DEVICES names " + port + ", which is not available");
     }
-    const bool usable = named.empty() ? !survey.devices.empty() : missing < named.size();
+    const bool listable = !without(survey.devices, settings.standby).empty();
+    if (!listable && !survey.devices.empty()) {
+      survey.note("every port that works is in UCX_REBOUND_STANDBY_DEVICES");
+    }
+    const bool usable = named.empty() ? listable : missing < named.size();
     const bool whole = missing == 0 && std::ranges::all_of(awaited, [&](uint64_t guid) {
                          return survey.has_device(guid);
                        });
@@ -153,32 +205,26 @@ std::vector<DeviceInfo> with_aliases(std::vector<DeviceInfo> devices) {
   return devices;
 }
 
-}  // namespace
-
-const std::vector<DeviceInfo>& discover() {
-  static const auto& devices = *new std::vector(with_aliases(wait_for_devices()));
-  return devices;
+Inventory take_inventory() {
+  const Settings settings = Settings::read();
+  const PortNames allowed = allowed_ports();
+  const std::vector<DeviceInfo> devices = wait_for_devices(settings, allowed);
+  for (const std::string& name : settings.standby.names) {
+    if (has_port(devices, name)) continue;
+    REBOUND_LOG(WARN, "UCX_REBOUND_STANDBY_DEVICES names " + name + ", which is not available on " +
+                          host_name() + "; going on without it");
+  }
+  const std::vector<DeviceInfo> listed = without(devices, settings.standby);
+  return {with_aliases(listed),
+          with_ports(devices, [&](const auto& port) { return settings.standby.has(port); }),
+          with_ports(listed, [&](const auto& port) { return allowed.has(port); })};
 }
 
-protocol::Ip control_host(const transport::Port& port, const std::string& control_iface) {
-  if (!control_iface.empty()) {
-    if (const auto host = recovery::address_of(control_iface)) return *host;
-    throw Error(UCS_ERR_INVALID_PARAM, "UCX_REBOUND_CONTROL_IFACE names '" + control_iface +
-                                           "', which does not exist, is down or has no address");
-  }
-  if (!protocol::is_link_local(port.address.gid) &&
-      port.address.fabric != protocol::Fabric::kInfiniBand) {
-    return port.address.gid;
-  }
-  // The GID is no address to call, but the device's own network interface may have one.
-  std::error_code none;
-  const std::string device = port.name.substr(0, port.name.rfind(':'));
-  for (const auto& entry : std::filesystem::directory_iterator(
-           "/sys/class/infiniband/" + device + "/device/net", none)) {
-    if (const auto host = recovery::address_of(entry.path().filename())) return *host;
-  }
-  throw Error(UCS_ERR_NO_DEVICE,
-              port.name + " has no IP address for handshakes (set UCX_REBOUND_CONTROL_IFACE)");
+}  // namespace
+
+const Inventory& discover() {
+  static const Inventory& inventory = *new Inventory(take_inventory());
+  return inventory;
 }
 
 }  // namespace rebound::ucx

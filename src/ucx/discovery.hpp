@@ -1,17 +1,21 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "transport/port.hpp"
 
 namespace rebound::ucx {
 
-// The devices that have a usable port. The first call waits out a reset, as UCX never asks again,
-// and throws if there is none; later calls give the same answer.
-const std::vector<transport::DeviceInfo>& discover();
+struct Inventory {
+  // What UCX is told of: the devices that have a usable port, less the ports that are on standby.
+  std::vector<transport::DeviceInfo> listed;
+  // Where traffic may move: to those, and to the ports that the user allows.
+  std::vector<transport::DeviceInfo> standby;
+  std::vector<transport::DeviceInfo> allowed;
+};
 
-// The address on which a port's interfaces take handshakes. Throws if it has none.
-protocol::Ip control_host(const transport::Port& port, const std::string& control_iface);
+// The first call waits out a reset, as UCX never asks again, and throws if there is nothing to
+// list; later calls give the same answer.
+const Inventory& discover();
 
 }  // namespace rebound::ucx

@@ -69,7 +69,7 @@ void Iface::query(uct_iface_attr_t& attributes) {
     cap.am.max_hdr = kMaxShort;
   }
   cap.put.max_bcopy = cap.get.max_bcopy = kMaxBounced;
-  cap.put.max_zcopy = cap.get.max_zcopy = port.max_transfer;
+  cap.put.max_zcopy = cap.get.max_zcopy = max_transfer();
   cap.am.max_iov = cap.put.max_iov = cap.get.max_iov = max_segments();
   cap.am.opt_zcopy_align = cap.put.opt_zcopy_align = cap.get.opt_zcopy_align = 512;
   cap.am.align_mtu = cap.put.align_mtu = cap.get.align_mtu = size_t{128} << port.address.mtu;

@@ -23,7 +23,8 @@ class Iface : public abi::IfaceBase {
 
   transport::Interface& core() const { return core_; }
   const protocol::InterfaceAddress& address() const { return connector_->address(); }
-  size_t max_segments() const { return core_.device().info().max_segments; }
+  size_t max_segments() const { return connector_->max_segments(); }
+  size_t max_transfer() const { return connector_->max_transfer(); }
 
   void query(uct_iface_attr_t& attributes);
   static unsigned progress(uct_iface_h handle) noexcept;

@@ -145,7 +145,7 @@ ucs_status_t zcopy(uct_ep_h ep, const uct_iov_t* iov, size_t count, uint64_t add
   Endpoint& endpoint = endpoint_of(ep);
   const size_t length = total_length({iov, count});
   check_limit("the number of iovs", count, endpoint.owner().max_segments());
-  check_limit("a zero-copy length", length, endpoint.owner().core().port().max_transfer);
+  check_limit("a zero-copy length", length, endpoint.owner().max_transfer());
   if (length == 0) return UCS_OK;
   return endpoint.submit(completion, [&](Channel& channel, Operation& operation) {
     for (const uct_iov_t& part : std::span(iov, count)) {

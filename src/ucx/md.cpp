@@ -6,7 +6,6 @@
 #include "recovery/log.hpp"
 #include "transport/mappings.hpp"
 #include "ucx/boundary.hpp"
-#include "ucx/discovery.hpp"
 
 namespace rebound::ucx {
 namespace {
@@ -23,7 +22,9 @@ recovery::Background::Supervised supervise(const transport::DeviceInfo& device,
 }  // namespace
 
 Md::Md(const transport::DeviceInfo& device, const RawSettings& settings)
-    : settings_(settings),
+    : device_(device),
+      settings_(settings),
+      rails_(device, settings_),
       supervisor_(supervise(device, settings_)),
       cache_(supervisor_->device().pins(), settings.cache) {}
 
@@ -86,8 +87,9 @@ recovery::Background::Opened Md::open_interface(const std::string& port,
   const auto found = std::ranges::find(ports(), port, &transport::Port::resource);
   if (found == ports().end()) throw Error(UCS_ERR_NO_DEVICE, "there is no port " + port);
   return recovery::Background::get().open(
-      *supervisor_, *found, control_host(*found, settings_.control_iface), settings_.control_ports,
-      {layout, settings_.recovery_timeout, settings_.share_receives});
+      *supervisor_, rails_.berths(*supervisor_, *found), rails_.hosts(*found),
+      settings_.control_ports,
+      {layout, settings_.recovery_timeout, settings_.share_receives, settings_.failback_delay});
 }
 
 ucs_status_t pack_key(uct_mem_h region, bool revocable, void* packed) {

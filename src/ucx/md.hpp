@@ -5,17 +5,18 @@
 
 #include "recovery/background.hpp"
 #include "ucx/abi/cache.hpp"
-#include "ucx/settings.hpp"
+#include "ucx/rails.hpp"
 
 namespace rebound::ucx {
 
 // UCT's memory domain: one device. A memory handle is a transport::Region.
 class Md : public abi::MdBase {
  public:
+  // `device` is one that discover() lists.
   Md(const transport::DeviceInfo& device, const RawSettings& settings);
 
   uct_md_h handle() { return reinterpret_cast<uct_md_h>(static_cast<abi::Md*>(this)); }
-  const std::vector<transport::Port>& ports() const { return supervisor_->device().info().ports; }
+  const std::vector<transport::Port>& ports() const { return device_.ports; }
 
   static ucs_status_t query(uct_md_attr_t& attributes);
   ucs_status_t add_region(void* address, size_t length, unsigned flags, uct_mem_h& region);
@@ -26,7 +27,9 @@ class Md : public abi::MdBase {
                                               const transport::BufferLayout& layout);
 
  private:
+  const transport::DeviceInfo& device_;
   const Settings settings_;
+  const Rails rails_;
   const recovery::Background::Supervised supervisor_;
   abi::Cache cache_;
 };

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstring>
+#include <span>
 
 #include "ucx/boundary.hpp"
 
@@ -67,6 +67,20 @@ transport::Duration duration(double value, const char* setting) {
       std::chrono::duration<double>(seconds(value, setting)));
 }
 
+transport::Duration duration_or_zero(double value, const char* setting) {
+  return value == 0 ? transport::Duration{} : duration(value, setting);
+}
+
+// People put spaces after commas.
+std::vector<std::string> names_in(const ucs_config_names_array_t& array) {
+  std::vector<std::string> names;
+  for (std::string name : std::span(array.names, array.count)) {
+    if (const char* trimmed = ucs_strtrim(name.data()); *trimmed != '\0')
+      names.emplace_back(trimmed);
+  }
+  return names;
+}
+
 template <class Number>
 Number number(unsigned long value, Number most, const char* setting) {
   if (value > most)
@@ -124,6 +138,18 @@ ucs_config_field_t settings_table[] = {
     {"SRQ", "y",
      "Share one receive queue among all peers, if the device can. Otherwise each has its own.",
      offsetof(RawSettings, srq), UCS_CONFIG_TYPE_BOOL},
+    {"FAILOVER", "y",
+     "When a port fails, move its traffic to a standby device, or to another that\n"
+     "UCX_NET_DEVICES allows.",
+     offsetof(RawSettings, failover), UCS_CONFIG_TYPE_BOOL},
+    {"STANDBY_DEVICES", "",
+     "Ports or devices, such as hns_1:1 or hns_1, that carry traffic only while another has "
+     "failed.",
+     offsetof(RawSettings, standby_devices), UCS_CONFIG_TYPE_STRING_ARRAY},
+    {"FAILBACK_DELAY", "10s",
+     "How long a port must have worked before its traffic comes back. It doubles while the\n"
+     "port keeps failing.",
+     offsetof(RawSettings, failback_delay), UCS_CONFIG_TYPE_TIME},
     {"COUNTERS_DIR", "", "Where each process leaves its counters. 'rebound run' sets it.",
      offsetof(RawSettings, counters_dir), UCS_CONFIG_TYPE_STRING},
     {"RC_VERBS_", "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(rc_verbs_table)},
@@ -142,12 +168,14 @@ std::string names_of(const std::string& setting) {
 
 Settings::Settings(const RawSettings& raw)
     : recovery_timeout(duration(raw.recovery_timeout, "RECOVERY_TIMEOUT")),
-      device_wait(raw.device_wait == 0 ? transport::Duration{}
-                                       : duration(raw.device_wait, "DEVICE_WAIT")),
+      device_wait(duration_or_zero(raw.device_wait, "DEVICE_WAIT")),
       control_iface(raw.control_iface),
       control_ports{number<uint16_t>(raw.control_ports.first, 65535, "CONTROL_PORTS"),
                     number<uint16_t>(raw.control_ports.last, 65535, "CONTROL_PORTS")},
       share_receives(raw.srq != 0),
+      failover(raw.failover != 0),
+      standby{names_in(raw.standby_devices)},
+      failback_delay(duration_or_zero(raw.failback_delay, "FAILBACK_DELAY")),
       counters_dir(raw.counters_dir),
       path(path_of(raw)) {
   if (control_ports.first > control_ports.last ||
@@ -165,7 +193,13 @@ Settings Settings::read() {
   return Settings(*reinterpret_cast<const RawSettings*>(parsed));
 }
 
-std::vector<std::string> named_ports() {
+bool PortNames::has(const std::string& port) const {
+  const std::string device = port.substr(0, port.rfind(':'));
+  const auto matches = [&](const std::string& name) { return name == port || name == device; };
+  return std::ranges::any_of(names, matches) != negated;
+}
+
+PortNames allowed_ports() {
   static ucs_config_field_t table[] = {{"NET_DEVICES", "all", "", 0, UCS_CONFIG_TYPE_ALLOW_LIST},
                                        {}};
   ucs_config_allow_list_t list{};
@@ -174,11 +208,8 @@ std::vector<std::string> named_ports() {
   }
   const std::unique_ptr<void, void (*)(void*)> owner(
       &list, [](void* parsed) { ucs_config_parser_release_opts(parsed, table); });
-  std::vector<std::string> ports;
-  for (unsigned i = 0; list.mode == UCS_CONFIG_ALLOW_LIST_ALLOW && i < list.array.count; ++i) {
-    if (std::strchr(list.array.names[i], ':')) ports.emplace_back(list.array.names[i]);
-  }
-  return ports;
+  if (list.mode == UCS_CONFIG_ALLOW_LIST_ALLOW_ALL) return {{}, true};
+  return {names_in(list.array), list.mode == UCS_CONFIG_ALLOW_LIST_NEGATE};
 }
 
 }  // namespace rebound::ucx

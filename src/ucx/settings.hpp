@@ -18,6 +18,9 @@ struct RawSettings {
   char* control_iface;
   ucs_range_spec_t control_ports;
   int srq;
+  int failover;
+  ucs_config_names_array_t standby_devices;
+  double failback_delay;
   char* counters_dir;
   // These also go by the names that rc_verbs has for them.
   unsigned long gid_index;
@@ -35,6 +38,14 @@ struct RawSettings {
 
 extern ucs_config_field_t settings_table[];
 
+// Ports as a user lists them. A device's name stands for all of its ports.
+struct PortNames {
+  bool has(const std::string& port) const;
+
+  std::vector<std::string> names;
+  bool negated = false;
+};
+
 struct Settings {
   // Throws, naming the setting, if a value is out of range.
   explicit Settings(const RawSettings& raw);
@@ -46,6 +57,9 @@ struct Settings {
   std::string control_iface;
   recovery::PortRange control_ports;
   bool share_receives;
+  bool failover;
+  PortNames standby;
+  transport::Duration failback_delay;
   std::string counters_dir;
   transport::Path path;
 };
@@ -53,7 +67,7 @@ struct Settings {
 // For messages: every variable that gives this setting, such as "SL".
 std::string names_of(const std::string& setting);
 
-// The RDMA ports that UCX_NET_DEVICES names. Empty if it names none, or only excludes.
-std::vector<std::string> named_ports();
+// What UCX_NET_DEVICES allows.
+PortNames allowed_ports();
 
 }  // namespace rebound::ucx

@@ -27,7 +27,7 @@ class Switchboard final : public recovery::Control {
 
   const protocol::InterfaceAddress& address() const override { return address_; }
   void serve(Answer given) override { answer = std::move(given); }
-  std::unique_ptr<recovery::Call> call(const protocol::Ip& host, uint16_t port,
+  std::unique_ptr<recovery::Call> call(const protocol::Ip&, const protocol::Ip& host, uint16_t port,
                                        const Greeting& greeting) override {
     return std::make_unique<Dialed>(*this, host, port, greeting);
   }
@@ -60,7 +60,7 @@ class Callee : public Host {
   }
 
   void pass(transport::Duration time) {
-    connector.step(world.now += time, "");
+    connector.step(world.now += time);
     if (!device.pins().has_requests()) return;
     device.pins().serve();
     connector.on_pins_served();
@@ -78,12 +78,12 @@ class Callee : public Host {
  private:
   recovery::Poller poller_;
   recovery::Commons commons_;
+  const recovery::Berth berth_{device, commons_, port()};
 
  public:
   Switchboard& board = *new Switchboard;
   recovery::Connector connector{
-      device,  port(),  {{}, kTimeout, true}, std::unique_ptr<Switchboard>(&board),
-      poller_, commons_};
+      {&berth_, 1}, {{}, kTimeout, true, kTimeout}, std::unique_ptr<Switchboard>(&board), poller_};
   std::shared_ptr<transport::Channel> channel;
   transport::Sender sender;
 };

@@ -12,7 +12,7 @@ namespace rebound::fuzz {
 class Wired : public Host {
  public:
   Wired() {
-    links_.build(*device.epoch());
+    links_.build();
     channel->attach(sender);
   }
   ~Wired() {
@@ -25,8 +25,8 @@ class Wired : public Host {
 
   void connect(uint32_t far_epoch, const protocol::Counts& counts) {
     fence();
-    link_ = links_.create(channel->generation(), {});
-    link_->connect({kFarPort, far_epoch, 1, 1, 4});
+    link_ = links_.create(channel->generation(), {}, {});
+    link_->connect({kFarPort, far_epoch, 1, 1, 4}, ++number_);
     channel->resume(*link_, counts);
     channel->confirm();
   }
@@ -65,10 +65,11 @@ class Wired : public Host {
     channel->break_link("");
     links_.destroy(*link_);
     links_.release(std::move(link_));
-    channel->drain();
+    channel->drain(number_);
   }
 
-  recovery::Links links_{interface, true};
+  recovery::Links links_{interface, device, port(), true};
+  uint64_t number_ = 0;
   recovery::Links::LinkPtr link_;
 };
 

@@ -170,6 +170,16 @@ TEST(Greeting, ALaterReleaseIsUnderstoodUnlessItRequiresMore) {
   EXPECT_EQ(std::get<Unreadable>(read_greeting(bytes)), Unreadable::kIncompatible);
 }
 
+TEST(Greeting, AReleaseWithoutMovesSendsNoStanding) {
+  Greeting older{.type = Greeting::Type::kWait, .to_token = 7, .standing = {.count = 2}};
+  older.preamble.length = Greeting::kMinLength;
+  const Bytes sent = older.bytes().first(Greeting::kMinLength);
+  EXPECT_EQ(std::get<Unreadable>(read_greeting(sent)), Unreadable::kGarbage);
+  older.preamble.features &= ~Greeting::kMoves;
+  EXPECT_EQ(std::get<Greeting>(read_greeting(sent)).to_token, 7U);
+  EXPECT_EQ(std::get<Greeting>(read_greeting(older.bytes())).standing.count, 0U);
+}
+
 TEST(Greeting, AnOfferThatNoSideCanMakeIsGarbage) {
   const Offer sound{.link = 1, .end = {.port = {.mtu = 5}, .epoch = 1}};
   const auto readable = [](const Offer& offer) {

@@ -53,6 +53,25 @@ class LogTest : public testing::Test {
   Log log;
 };
 
+TEST_F(LogTest, OnlyWhatIsNotOrderedBehindAGetOvertakesIt) {
+  Entry& get = read({0, 8});
+  read({8, 16});
+  Entry& free = message();
+  log.fence();
+  message();
+  ASSERT_EQ(log.overtake(), &free);
+  log.advance(*log.next());
+  EXPECT_EQ(log.next(), &get);
+  EXPECT_EQ(log.overtake(), nullptr);
+}
+
+TEST_F(LogTest, NothingOvertakesAGetPastAStore) {
+  read({0, 8});
+  store({100, 108});
+  message();
+  EXPECT_EQ(log.overtake(), nullptr);
+}
+
 TEST_F(LogTest, PostingRetiresNothing) {
   message();
   message();

@@ -4,6 +4,7 @@
 #include "recovery/device_recovery.hpp"
 #include "recovery/graveyard.hpp"
 #include "recovery/links.hpp"
+#include "recovery/probation.hpp"
 #include "transport/pacer.hpp"
 #include "transport/silence.hpp"
 
@@ -125,15 +126,34 @@ TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {
   transport::Device device(transport::describe(*transport::list_devices()[0], {}), alarm);
   device.open();
   transport::Interface interface(device, device.info().ports[0], {}, 10s);
-  Links links(interface, true);
-  links.build(*device.epoch());
-  const Links::LinkPtr first = links.create(1, {});
+  Links links(interface, device, interface.port(), true);
+  links.build();
+  const Links::LinkPtr first = links.create(1, {}, {});
   const uint32_t next = first->end().qp + 1;
   links.reserve(next, 2, {});
-  const Links::LinkPtr other = links.create(3, {});
-  const Links::LinkPtr owners = links.create(2, {});
+  const Links::LinkPtr other = links.create(3, next, {});
+  const Links::LinkPtr before_the_far_fence = links.create(2, {}, {});
+  const Links::LinkPtr owners = links.create(2, next, {});
   EXPECT_EQ(other->end().qp, next + 1);
+  EXPECT_EQ(before_the_far_fence->end().qp, next + 2);
   EXPECT_EQ(owners->end().qp, next);
+}
+
+TEST(Probation, DoublesOnlyWhileFailuresComeSoonAfterIt) {
+  Probation probation(10s);
+  Time now{};
+  const auto length_after = [&](Duration up) {
+    probation.fail(now += up);
+    probation.begin(now);
+    return probation.ends() - now;
+  };
+  EXPECT_EQ(length_after(0s), 10s);
+  EXPECT_EQ(length_after(9s), 10s);
+  EXPECT_EQ(length_after(11s), 20s);
+  EXPECT_EQ(length_after(21s), 40s);
+  for (int i = 0; i < 10; ++i) length_after(probation.ends() - now);
+  EXPECT_EQ(probation.ends() - now, 640s);
+  EXPECT_EQ(length_after(1h), 10s);
 }
 
 struct TestClock {

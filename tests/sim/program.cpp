@@ -98,11 +98,11 @@ void Node::ask(std::function<void(recovery::Supervisor&)> errand) {
 }
 
 recovery::Connector& Node::open_interface() {
+  const std::array berths{supervisor_->berth(info_.ports.front())};
   auto connector =
       std::make_shared<std::unique_ptr<recovery::Connector>>(std::make_unique<recovery::Connector>(
-          device(), info_.ports.front(),
-          recovery::Connector::Options{{}, job_.options.timeout, true}, job_.network.open(*poller_),
-          *poller_, supervisor_->commons()));
+          berths, recovery::Connector::Options{{}, job_.options.timeout, true, 10s},
+          job_.network.open(*poller_), *poller_));
   ask([connector](recovery::Supervisor& supervisor) { supervisor.add(std::move(*connector)); });
   return **connector;
 }

@@ -36,16 +36,17 @@ ucs_status_t hand_over(const std::vector<Source>& sources, Item** items, unsigne
 
 ucs_status_t list_mds(uct_component_h, uct_md_resource_desc_t** list, unsigned* count) {
   return guarded([&] {
-    return hand_over(discover(), list, count, [](auto& item, const transport::DeviceInfo& device) {
-      ucs_strncpy_zero(item.md_name, device.name.c_str(), sizeof item.md_name);
-    });
+    return hand_over(discover().listed, list, count,
+                     [](auto& item, const transport::DeviceInfo& device) {
+                       ucs_strncpy_zero(item.md_name, device.name.c_str(), sizeof item.md_name);
+                     });
   });
 }
 
 ucs_status_t open_md(uct_component_h, const char* name, const uct_md_config_t* settings,
                      uct_md_h* md) {
   return guarded([&] {
-    for (const transport::DeviceInfo& device : discover()) {
+    for (const transport::DeviceInfo& device : discover().listed) {
       if (device.name.substr(0, UCT_MD_NAME_MAX - 1) != name) continue;
       Md* opened = new ucx::Md(device, *reinterpret_cast<const RawSettings*>(settings));
       *md = reinterpret_cast<uct_md_h>(opened);

@@ -31,6 +31,7 @@ Greeting carry(Greeting greeting, const Host& from, const Host& to) {
   SIM_REQUIRE(greeting.type <= Greeting::Type::kIncompatible && greeting.preamble.required == 1,
               "an old release is sent a greeting that it cannot read");
   greeting.preamble.features = 1;
+  greeting.standing = {};
   return greeting;
 }
 
@@ -69,7 +70,8 @@ class Network::Line final : public rebound::recovery::Control {
     watch_.emplace(poller_, signal_.fd(), EPOLLIN, [this] { read(); });
   }
 
-  std::unique_ptr<Call> call(const Ip& host, uint16_t, const Greeting& greeting) override {
+  std::unique_ptr<Call> call(const Ip&, const Ip& host, uint16_t,
+                             const Greeting& greeting) override {
     if (now() < process.no_descriptors_until) rebound::transport::throw_error(EMFILE, "socket");
     network_.check_final(greeting);
     auto call = std::make_unique<OpenCall>(process.usage);

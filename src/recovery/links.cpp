@@ -15,7 +15,7 @@ void Links::build() {
 
 void Links::stop() {
   const std::lock_guard lock(interface_.lock());
-  transport::Interface::drop(*queues_);
+  interface_.drop(*queues_);
   running_ = false;
 }
 

@@ -48,6 +48,20 @@ int Interface::poll_sends(Queues& queues) {
   return count;
 }
 
+void Interface::use(Queues& queues) {
+  sole_ = queues_.empty() ? &queues : nullptr;
+  queues_.push_back(queues);
+}
+
+void Interface::drop(Queues& queues) {
+  protocol::List<Queues>::remove(queues);
+  sole_ = queues_.front() == queues_.back() ? queues_.front() : nullptr;
+}
+
+void Interface::poll_each() {
+  queues_.for_each([this](Queues& queues) { poll(queues); });
+}
+
 // It ends, as nothing is posted meanwhile.
 void Interface::poll_all() {
   queues_.for_each([this](Queues& queues) {

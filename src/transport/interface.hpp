@@ -47,11 +47,10 @@ class Interface {
   // Polls the hardware. If it returns true, take what there is, and then settle_after_poll().
   bool progress() {
     polls_.add(1);
-    for (Queues* queues = queues_.front(); queues; queues = queues_.after(*queues)) {
-      // Receives are reposted when nothing has come: by then the program has sent its answer.
-      const bool idle = poll_receives(*queues) == 0;
-      if (idle ? queues->consumed != 0 : queues->consumed >= kPollBatch) replenish(*queues);
-      if (queues->expects_send_completions()) poll_sends(*queues);
+    if (sole_) [[likely]] {
+      poll(*sole_);
+    } else {
+      poll_each();
     }
     if (const Time at = tick_at_.load(std::memory_order_relaxed); at != kNever) [[unlikely]] {
       tick(at);
@@ -113,8 +112,8 @@ class Interface {
   bool needs_timer() const;
 
   // It polls a rail's queues from one call to the other.
-  void use(Queues& queues) { queues_.push_back(queues); }
-  static void drop(Queues& queues) { protocol::List<Queues>::remove(queues); }
+  void use(Queues& queues);
+  void drop(Queues& queues);
   // Takes every completion that is there, as before a link goes.
   void poll_all();
   // Goes on with what waited for a registration, or gives that up.
@@ -145,6 +144,13 @@ class Interface {
     return count;
   }
   static int poll_sends(Queues& queues);
+  void poll(Queues& queues) {
+    // Receives are reposted when nothing has come: by then the program has sent its answer.
+    const bool idle = poll_receives(queues) == 0;
+    if (idle ? queues.consumed != 0 : queues.consumed >= kPollBatch) replenish(queues);
+    if (queues.expects_send_completions()) poll_sends(queues);
+  }
+  [[gnu::noinline]] void poll_each();
   void settle_or_spare();
   static void replenish(Queues& queues);
   void replenish() const {
@@ -174,6 +180,7 @@ class Interface {
   std::atomic<bool> has_notices_ = false;
   std::atomic<bool> cpu_wanted_ = false;
   std::atomic<Time> tick_at_ = kNever;
+  Queues* sole_ = nullptr;  // If there is just one of the next, which spares a poll the loop.
   protocol::List<Queues> queues_;
   Tally polls_;
   Tally traffic_;

@@ -19,6 +19,7 @@ using recovery::Counters;
 constexpr std::pair<const char*, std::atomic<uint64_t> Counters::*> kSummed[] = {
     {"bytes_sent", &Counters::bytes_sent},
     {"recoveries", &Counters::recoveries},
+    {"moves", &Counters::moves},
     {"replayed", &Counters::replayed},
     {"failed_endpoints", &Counters::failed_endpoints},
 };

@@ -10,8 +10,8 @@
 
 int main(int argc, char** argv) {
   const char* folder = std::getenv("UCX_REBOUND_COUNTERS_DIR");
-  if (argc != 6 || folder == nullptr) {
-    std::fputs("usage, below 'rebound run --report': BYTES RECOVERIES REPLAYED FAILED US\n",
+  if (argc != 7 || folder == nullptr) {
+    std::fputs("usage, below 'rebound run --report': BYTES RECOVERIES REPLAYED FAILED US MOVES\n",
                stderr);
     return 2;
   }
@@ -20,7 +20,8 @@ int main(int argc, char** argv) {
                                              .recoveries = value(2),
                                              .replayed = value(3),
                                              .failed_endpoints = value(4),
-                                             .longest_pause_us = value(5)};
+                                             .longest_pause_us = value(5),
+                                             .moves = value(6)};
   std::ofstream file(folder + ("/" + std::to_string(getpid())), std::ios::binary);
   return file.write(reinterpret_cast<const char*>(&counters), sizeof(counters)).flush() ? 0 : 1;
 }

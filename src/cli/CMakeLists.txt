@@ -12,7 +12,8 @@ set_target_properties(rebound-rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_B
 target_link_libraries(rebound-rank PRIVATE rebound_launch)
 configure_file(rebound-rank.sh ${CMAKE_BINARY_DIR}/libexec/rebound-rank.sh COPYONLY)
 
-add_executable(rebound_cli hydra.cpp main.cpp report.cpp run.cpp)
+add_executable(rebound_cli desks.cpp hydra.cpp main.cpp maintenance.cpp report.cpp round.cpp
+  run.cpp)
 set_target_properties(rebound_cli PROPERTIES OUTPUT_NAME rebound)
 target_link_libraries(rebound_cli PRIVATE rebound_launch CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(rebound_cli rebound-rank rebound_preload)

@@ -5,10 +5,17 @@
 #include <string_view>
 
 #include "cli/error.hpp"
+#include "cli/maintenance.hpp"
 #include "cli/run.hpp"
+#include "protocol/command.hpp"
 
 namespace rebound::cli {
 namespace {
+
+constexpr char kUsage[] =
+    "Usage: rebound run [--nic-only] [--report FILE] -- COMMAND...\n"
+    "       rebound pause [--timeout SECONDS] DEVICE\n"
+    "       rebound resume [--timeout SECONDS] DEVICE\n";
 
 void add_run(CLI::App& app, const std::vector<std::string>& command, int& status) {
   const auto options = std::make_shared<RunOptions>(RunOptions{.command = command});
@@ -25,6 +32,33 @@ void add_run(CLI::App& app, const std::vector<std::string>& command, int& status
   });
 }
 
+// CLI11's own checks let "nan" and an empty value pass.
+std::string check_seconds(const std::string& text) {
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  if (*end == '\0' && seconds > 0 && seconds <= 1e6) return "";
+  return "'" + text + "' is not a number of seconds above 0, up to a million";
+}
+
+void add_maintenance(CLI::App& app, const char* verb, const char* description,
+                     const std::vector<std::string>& command, int& status) {
+  const auto options = std::make_shared<MaintenanceOptions>(MaintenanceOptions{.verb = verb});
+  CLI::App* subcommand = app.add_subcommand(verb, description);
+  subcommand->footer(
+      "It acts on your Rebound processes on this host, or for root on everyone's.\n"
+      "The exit status is 0 only if all of them have complied.");
+  subcommand->add_option("DEVICE", options->device, "An RDMA device, such as hns_0")
+      ->type_name("")
+      ->required();
+  subcommand->add_option("--timeout", options->timeout, "Stop waiting after so long")
+      ->type_name("SECONDS")
+      ->check(check_seconds);
+  subcommand->callback([options, &command, &status] {
+    if (!command.empty()) throw CLI::ExtrasError(command);
+    status = maintain(*options);
+  });
+}
+
 int dispatch(int argc, char** argv) {
   // What follows "--" is the user's command, which the parser must not interpret.
   const int own_count =
@@ -35,10 +69,13 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Turns resets of an RDMA NIC into pauses for UCX and MPI programs.", "rebound");
   app.require_subcommand(1);
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return std::string("rebound: ") + error.what() +
-           "\nUsage: rebound run [--nic-only] [--report FILE] -- COMMAND...\n";
+    return std::string("rebound: ") + error.what() + '\n' + kUsage;
   });
   add_run(app, command, status);
+  add_maintenance(app, protocol::command::kPause,
+                  "Make running jobs close a device, and wait until they have", command, status);
+  add_maintenance(app, protocol::command::kResume, "Let them use the device again", command,
+                  status);
   try {
     app.parse(own_count, argv);
   } catch (const CLI::ParseError& error) {

@@ -12,6 +12,8 @@
 namespace rebound::recovery {
 namespace {
 
+namespace command = protocol::command;
+
 std::mutex instance_mutex;
 // Never destroyed: the thread runs on while the process exits.
 std::atomic<Background*> instance = nullptr;
@@ -42,6 +44,15 @@ void ask_for_short_slices() {
   syscall(SYS_sched_setattr, 0, &own, 0);
 }
 
+// By GUID. Listing opens no device, and fails while the kernel's verbs module is unloaded.
+std::map<uint64_t, std::string> listed_devices() {
+  std::map<uint64_t, std::string> names;
+  const transport::DeviceList list(ibv_get_device_list(nullptr));
+  if (!list && errno != ENOSYS) transport::throw_error(errno, "ibv_get_device_list");
+  for (size_t i = 0; list && list[i]; ++i) names[ibv_get_device_guid(list[i])] = list[i]->name;
+  return names;
+}
+
 }  // namespace
 
 // A forked child inherits no thread, and starts its own.
@@ -52,6 +63,11 @@ Background& Background::get() {
 }
 
 Background::Background() {
+  try {
+    desk_.emplace(poller_, [this](const Desk::Words& request) { return obey(request); });
+  } catch (const std::system_error& error) {
+    warn(std::string("'rebound pause' will not reach this process: ") + error.what());
+  }
   // The program's signals are not for this thread.
   sigset_t all;
   sigset_t before;
@@ -71,7 +87,8 @@ void Background::run() {
   for (;;) {
     try {
       if (!alarm) alarm.emplace(poller_, alarm_.fd(), EPOLLIN, [this] { alarm_.clear(); });
-      poller_.wait(step());
+      const Time next = step();
+      poller_.wait(desk_ ? std::min(next, desk_->step(poller_.now())) : next);
     } catch (const std::exception& error) {
       REBOUND_LOG(ERROR, std::string("recovery is held up: ") + error.what());
       std::this_thread::sleep_for(1s);
@@ -108,12 +125,11 @@ Time Background::step() {
 
 Background::Supervised Background::supervise(const transport::DeviceInfo& info, Duration timeout) {
   const std::lock_guard lock(mutex_);
-  auto found = std::ranges::find(supervisors_, info.guid, [](const Shared& shared) {
-    return shared.supervisor->device().info().guid;
-  });
+  auto found = std::ranges::find(supervisors_, info.guid, &Shared::guid);
   if (found == supervisors_.end()) {
-    found = supervisors_.insert(found,
-                                {std::make_unique<Supervisor>(info, timeout, poller_, alarm_), 0});
+    const bool paused = paused_.contains(info.guid);
+    found = supervisors_.insert(
+        found, {std::make_unique<Supervisor>(info, timeout, poller_, alarm_, paused), 0});
     alarm_.raise();
   }
   ++found->users;
@@ -198,6 +214,79 @@ void Background::finish_sweeps() {
       return shared.supervisor->device().pins().needs_sweeping();
     });
   });
+}
+
+Supervisor* Background::find(uint64_t guid) const {
+  const auto found = std::ranges::find(supervisors_, guid, &Shared::guid);
+  return found == supervisors_.end() ? nullptr : found->supervisor.get();
+}
+
+Desk::Outcome Background::obey(const Desk::Words& request) {
+  const bool resuming = request[0] == command::kResume;
+  if (request.size() < 2 || (!resuming && request[0] != command::kPause)) {
+    return Desk::at_once({command::kUnsupported});
+  }
+  const std::set<uint64_t> guids = devices_called(request[1], resuming);
+  if (guids.empty()) return Desk::at_once({command::kNoSuchDevice});
+  return resuming ? Desk::at_once({resume(guids)}) : pause(guids, request[1]);
+}
+
+// Reloading a driver can take a name away, or give it to another device.
+std::set<uint64_t> Background::devices_called(const std::string& name, bool resuming) {
+  std::set<uint64_t> listed, paused, opened;
+  for (const auto& [guid, its_name] : listed_devices()) {
+    if (its_name == name) listed.insert(guid);
+  }
+  const std::lock_guard lock(mutex_);
+  for (const auto& [guid, names] : paused_) {
+    if (names.contains(name)) paused.insert(guid);
+  }
+  for (const Shared& shared : supervisors_) {
+    if (shared.supervisor->device().info().name == name) opened.insert(shared.guid());
+  }
+  if (!paused.empty() && (resuming || listed.empty())) return paused;
+  return listed.empty() ? opened : listed;
+}
+
+// Only this thread destroys supervisors, so it may use one without the mutex.
+Desk::Outcome Background::pause(const std::set<uint64_t>& guids, const std::string& name) {
+  for (const uint64_t guid : guids) {
+    std::unique_lock lock(mutex_);
+    paused_[guid].insert(name);
+    Supervisor* supervisor = find(guid);
+    lock.unlock();
+    if (supervisor) supervisor->pause(poller_.now());
+  }
+  return [this, guids](Time now) -> std::optional<Desk::Words> {
+    bool used = false;
+    for (const uint64_t guid : guids) {
+      std::unique_lock lock(mutex_);
+      if (!paused_.contains(guid)) return Desk::Words{command::kOverruled};
+      Supervisor* supervisor = find(guid);
+      lock.unlock();
+      if (supervisor && !supervisor->at_rest(now)) return std::nullopt;
+      used = used || supervisor;
+    }
+    return Desk::Words{used ? command::kClosed : command::kUnused};
+  };
+}
+
+const char* Background::resume(const std::set<uint64_t>& guids) {
+  const auto listed = listed_devices();
+  const char* outcome = command::kUnused;
+  for (const uint64_t guid : guids) {
+    std::unique_lock lock(mutex_);
+    const bool was_paused = paused_.erase(guid) != 0;
+    Supervisor* supervisor = find(guid);
+    lock.unlock();
+    if (!supervisor) continue;
+    if (!was_paused) return command::kNotPaused;
+    supervisor->resume();
+    if (outcome != command::kAwaited) {
+      outcome = listed.contains(guid) ? command::kResumed : command::kAwaited;
+    }
+  }
+  return outcome;
 }
 
 }  // namespace rebound::recovery

@@ -5,8 +5,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
+#include "recovery/desk.hpp"
 #include "recovery/listener.hpp"
 #include "recovery/supervisor.hpp"
 
@@ -42,6 +44,8 @@ class Background {
 
  private:
   struct Shared {
+    uint64_t guid() const { return supervisor->device().info().guid; }
+
     std::unique_ptr<Supervisor> supervisor;
     int users;
   };
@@ -51,6 +55,12 @@ class Background {
   void release(const Supervisor& supervisor) noexcept;
   void close(Connector& connector) noexcept;
   void finish_sweeps();
+  Supervisor* find(uint64_t guid) const;  // With the mutex held.
+
+  Desk::Outcome obey(const Desk::Words& request);
+  std::set<uint64_t> devices_called(const std::string& name, bool resuming);
+  Desk::Outcome pause(const std::set<uint64_t>& guids, const std::string& name);
+  const char* resume(const std::set<uint64_t>& guids);
 
   [[noreturn]] void run();
   Time step();
@@ -59,9 +69,11 @@ class Background {
   const pid_t owner_ = getpid();
   Poller poller_;
   transport::Signal alarm_;
+  std::optional<Desk> desk_;
 
   std::mutex mutex_;  // Never held across a call that can block, but for a device's first open.
   std::list<Shared> supervisors_;
+  std::map<uint64_t, std::set<std::string>> paused_;  // The names that each GUID was paused under.
   std::vector<std::packaged_task<void()>> errands_;
   std::map<std::set<protocol::Ip>, std::weak_ptr<Listener>> listeners_;
   std::vector<Connector*> open_;

@@ -43,6 +43,15 @@ CASE(bad_memory_is_refused_without_the_device) {
   require(target.data()[0] == 'x' && outages().paused == 0, "sound memory takes a put at once");
 }
 
+CASE(command_socket_is_optional) {
+  const Tap denied("bind", "", [first = true](const Call&) mutable {
+    return std::exchange(first, false) ? EACCES : kPass;
+  });
+  Scene scene;
+  scene.batch.run(scene.both);
+  require(logged("'rebound pause' will not reach this process: bind") == 1, "a warning says why");
+}
+
 CASE(target_meets_the_locked_memory_limit) {
   setenv("UCX_REBOUND_FAILURE", "warn", 1);
   Scene scene;

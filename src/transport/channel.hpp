@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "protocol/greeting.hpp"
 #include "protocol/inbound.hpp"
@@ -96,9 +97,11 @@ class Channel : public protocol::Hook<Due>,
   void drain(uint64_t link);
   // The peer's ends of these links may still touch memory.
   void set_far_unfenced(const protocol::Range& links);
-  // Whether something in the log waits for a fence, at that end or at either.
+  // Whether something in the log waits for that.
   bool awaits_far_fence() const { return awaits_far_fence_; }
-  bool awaits_fence() const { return awaits_far_fence_ || awaits_own_fence_; }
+  // Whether an old link is unfenced at either end. It may hold up the peer's log too, and with that
+  // the replies to this side's fetches.
+  bool awaits_fence() const { return !unfenced_.empty() || far_unfenced_ != protocol::Range{}; }
   // The last link whose packets did not get through, if any.
   uint64_t take_lost_link() { return std::exchange(lost_link_, 0); }
   // Drops what the peer's counts cover, and lines the rest up. Returns how much is replayed.
@@ -211,6 +214,7 @@ class Channel : public protocol::Hook<Due>,
   void give_up(uint64_t sender, const protocol::Entry* culprit, Fault fault);
   void finish(Transfer& transfer);
   void review_fences();
+  void on_fence();
 
   Interface& interface_;
   Link* link_ = nullptr;
@@ -239,7 +243,7 @@ class Channel : public protocol::Hook<Due>,
   std::array<protocol::KeyReply, 32> grants_{};  // They hold for one link.
 
   protocol::Range far_unfenced_;
-  bool awaits_own_fence_ = false;
+  std::vector<uint64_t> unfenced_;  // The links that are set aside.
   bool awaits_far_fence_ = false;
   uint64_t lost_link_ = 0;
   uint64_t retired_at_resume_ = 0;

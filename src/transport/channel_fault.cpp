@@ -59,6 +59,7 @@ void Channel::on_send_error(const Link& link, ibv_wc_status status, uint64_t tic
 
 void Channel::set_aside(Link& link) {
   link.set_aside();
+  if (link.number() != 0) unfenced_.push_back(link.number());
   stranded_.splice(held_);
 }
 
@@ -74,27 +75,26 @@ void Channel::drain(uint64_t link) {
       if (!protocol::List<Entry>::holds(transfer)) finish(transfer);
     });
   }
+  if (std::erase(unfenced_, link) != 0) on_fence();
   review_fences();
 }
 
 void Channel::set_far_unfenced(const protocol::Range& links) {
-  far_unfenced_ = links;
+  if (std::exchange(far_unfenced_, links) != links) on_fence();
   review_fences();
 }
 
 void Channel::review_fences() {
-  const bool awaited = awaits_fence();
-  awaits_own_fence_ = awaits_far_fence_ = false;
-  stranded_.for_each([&](const Entry& transfer) {
-    awaits_own_fence_ = awaits_own_fence_ || protocol::List<Entry>::holds(transfer);
+  awaits_far_fence_ = false;
+  if (far_unfenced_ == protocol::Range{}) return;
+  log_.entries().for_each([&](const Entry& entry) {
+    const bool carried = entry.type != Entry::Type::kFrame || entry.cancelled;
+    if (carried && far_unfenced_.contains(entry.carried_by)) awaits_far_fence_ = true;
   });
-  if (far_unfenced_ != protocol::Range{}) {
-    log_.entries().for_each([&](const Entry& entry) {
-      const bool carried = entry.type != Entry::Type::kFrame || entry.cancelled;
-      if (carried && far_unfenced_.contains(entry.carried_by)) awaits_far_fence_ = true;
-    });
-  }
-  if (!awaited || !link_) return;
+}
+
+void Channel::on_fence() {
+  if (!link_) return;
   silence_.restart();
   interface_.note_traffic(*this);
   interface_.due_.push_back_once(*this);

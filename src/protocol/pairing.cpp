@@ -96,9 +96,10 @@ uint64_t Pairing::failure(Pair pair) const {
   return link > own_.pardon ? link : 0;
 }
 
+// A side's only rail is in every pair, and it does not tell when that has become steady.
 int Pairing::fresh_rails(Pair pair) const {
-  return int{own_.rails[pair.near].health == Health::kFresh} +
-         int{far_rail(pair).health == Health::kFresh};
+  return int{own_.count > 1 && own_.rails[pair.near].health == Health::kFresh} +
+         int{far_.count > 1 && far_rail(pair).health == Health::kFresh};
 }
 
 // Rails in different subnets are often on networks that do not meet.

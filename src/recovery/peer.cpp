@@ -153,7 +153,7 @@ void Peer::stop(const std::string& cause, Time now) {
   const bool fruitless = retired_when_up_ == retired && !excused;
   if (fruitless) {
     const Duration wasted = std::min(now - up_since_, site_.timeout / 2);
-    waited_ += wasted;
+    if (!pairing_.paused()) waited_ += wasted;
     tried_ += wasted;
   } else {
     waited_ = tried_ = 0s;
@@ -257,7 +257,11 @@ bool Peer::connect(Time now) {
 void Peer::come_up(Time now) {
   if (std::exchange(up_, true)) return;
   hang_up();
-  answering_rails_ |= 1U << linked_.pair.far;
+  // Only an answer shows that the address there is the peer's, so that a refusal can be believed.
+  if (!is_peers_address(linked_.pair.far)) {
+    checking_ = true;
+    lost_calls_ = 0;
+  }
   up_since_ = now;
   since_round_ = site_.rounds;
   {

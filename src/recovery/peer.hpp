@@ -154,6 +154,7 @@ class Peer final : public Stallable,
   // peer_calls.cpp
   void dial(Time now);
   protocol::Ip far_host(size_t rail) const;
+  bool is_peers_address(size_t rail) const;
   protocol::Pair call_route() const;
   void dial_if_slow(Time now);
   Duration dial_patience() const;

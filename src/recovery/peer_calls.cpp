@@ -38,6 +38,11 @@ protocol::Ip Peer::far_host(size_t rail) const {
   return channel_->far().hosts[rail];
 }
 
+// Another than its first may lead to a firewall, or to some other host.
+bool Peer::is_peers_address(size_t rail) const {
+  return (answering_rails_ >> rail & 1) != 0 || far_host(rail) == far_host(0);
+}
+
 // Calls begin on the rails that the link wants. Each that is lost goes on to the next of the
 // peer's, and after those to the next of this side's that works.
 protocol::Pair Peer::call_route() const {
@@ -127,9 +132,7 @@ void Peer::follow_call(Time now) {
   const Time deadline = dialed_ + dial_patience();
   if (state <= Call::State::kUnanswered && now < deadline) return wake_by(deadline);
   if (state == Call::State::kUnanswered && !call_->delivered()) state = Call::State::kLost;
-  // Another of the peer's addresses may lead to a firewall, or to some other host.
-  const bool known = (answering_rails_ >> called_ & 1) != 0 || far_host(called_) == far_host(0);
-  if (state == Call::State::kRefused && !known) {
+  if (state == Call::State::kRefused && !is_peers_address(called_)) {
     mark<"a refusal at an untried address is not believed">();
     state = Call::State::kLost;
   }

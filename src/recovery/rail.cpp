@@ -87,6 +87,7 @@ Time Rail::keep_queues(Time now) {
   if (std::exchange(had_links_, links_.in_use())) used_at_ = now;
   const bool wanted = wants_queues(now);
   if (has_queues() && !stopped_ && (links_.queues()->failure() || !wanted)) {
+    vet(now);
     if (probe()) return kNever;
     if (const char* failure = links_.queues()->failure()) {
       mark<"the shared queues are rebuilt alone">();
@@ -110,8 +111,9 @@ Time Rail::keep_queues(Time now) {
   }
   if (!queues_retry_.due(now)) return queues_retry_.retry_at();
   try {
+    vet(now);
+    if ((stopped_ || failing_) && probe()) return kNever;
     if (stopped_) {
-      if (probe()) return kNever;
       destroy();
       links_.prove_stopped(now - stopped_at_ >= options_.timeout);
       release();
@@ -122,6 +124,7 @@ Time Rail::keep_queues(Time now) {
     obstacle_ = as_obstacle(error);
     failing_ = true;
     probe();
+    suspect();
     return queues_retry_.fail(now);
   }
   failing_ = false;
@@ -162,7 +165,7 @@ Time Rail::keep_route(Time now) {
 
 void Rail::vet(Time now) {
   transport::Epoch* epoch = working_epoch();
-  if (!epoch || !links_.lacks_route() || now < vet_at_) return;
+  if (!epoch || !watched() || !links_.lacks_route() || now < vet_at_) return;
   vet_at_ = now + kShortLife;
   try {
     epoch->prove_working();

@@ -37,6 +37,8 @@ class Supervisor final : private Nic {
   bool at_rest(Time now);
   // Whether it can go: closing a device in mid-reset would block.
   bool idle() const;
+  // Without closing them. Their rails may be on other devices, whose supervisors can then go.
+  void drop_interfaces() { connectors_.clear(); }
   // For any thread: the process is about to exit, so nothing may be put off.
   void hurry() { hurried_ = true; }
 

@@ -24,8 +24,7 @@ Flow::Flow(Job& job, Program& owner)
     : ledger(static_cast<uint32_t>(job.flows.size()), job.fabric), target(owner), job_(job) {}
 
 void Flow::offer() {
-  remote_ =
-      target.node.add_region(ledger.remote() + Ledger::kGuard, Ledger::kSize - 2 * Ledger::kGuard);
+  remote_ = target.add_region(ledger.remote() + Ledger::kGuard, Ledger::kSize - 2 * Ledger::kGuard);
   revocable_ = dice().one_in(4);
   key_ = remote_.region->key(revocable_);
   SIM_TRACE("offers region %u%s", ledger.id(), key_.epoch == 0 ? ", with no hint" : "");
@@ -34,23 +33,23 @@ void Flow::offer() {
 void Flow::withdraw() {
   SIM_TRACE("removes region %u", ledger.id());
   ledger.expect_removal();
-  const std::vector<uint64_t> grantees = target.node.device().regions().remove(*remote_.region);
+  const std::vector<uint64_t> grantees = target.device().regions().remove(*remote_.region);
   ledger.seal();
   if (!revocable_) return remote_.pin.reset();
   // The pin stays, as in the registration cache.
   if (!grantees.empty()) {
     mark<"sim: an invalidation waits for the fence">();
-    target.node.break_links(grantees);
+    target.node.break_links(*target.rails[0], grantees);
   }
   if (!target.node.process.dead) ledger.revoke();
 }
 
 void Flow::open(Program& program) {
   initiator_ = &program;
-  local_ = program.node.add_region(ledger.local(), Ledger::kSize - Ledger::kGuard);
+  local_ = program.add_region(ledger.local(), Ledger::kSize - Ledger::kGuard);
   const Program::Guard lock(program);
   program.core().add_sender(*this, target.address);
-  after_outage_ = !channel && job_.outage.host && now() > job_.outage.end + 5s;
+  after_outage_ = !channel && job_.outage.struck() && now() > job_.outage.end + 5s;
   program.core().channel_to(target.address);
   if (after_outage_) mark<"sim: a new channel begins after a time-out">();
   SIM_TRACE("opens endpoint %u to %s", ledger.id(), target.node.process.name.c_str());
@@ -234,15 +233,49 @@ bool Flow::busy_between(const Process& one, const Process& other) const {
          (ends.first == &other && ends.second == &one);
 }
 
-// Whether an outage that is no mere pause has met either end.
+void Flow::note_pause() {
+  forewarned_ = channel && (channel->confirmed() || channel->retired() != 0);
+}
+
+// Whether an outage that is no mere pause has met it.
 bool Flow::troubled() const {
-  const Host* host = after_outage_ ? nullptr : job_.outage.host;
-  return host == &target.node.process.host || host == &initiator_->node.process.host;
+  const Job::Outage& outage = job_.outage;
+  if (after_outage_ || !outage.struck()) return false;
+  const Node& here = initiator_->node;
+  const Node& there = target.node;
+  if (outage.trouble == Trouble::kNoLockedMemory)
+    return outage.host == &here.process.host || outage.host == &there.process.host;
+  if (job_.connects(*initiator_, target)) return false;
+  if (outage.trouble != Trouble::kLongPause) return true;
+  // Paused time counts only where the pause is not known.
+  if (std::min(here.process.host.release, there.process.host.release) != Release::kMoves)
+    return true;
+  if (!outage.unlinks) return false;
+  return std::max(here.started, there.started) >= outage.begin ||
+         (job_.options.control_over_nic && !forewarned_);
+}
+
+bool Flow::waits_for_fence() const {
+  return (closed_ || failure.fault != Fault::kNone || oldest_transfer()) &&
+         std::ranges::any_of(job_.outage.stuck,
+                             [this](const Device* nic) { return ledger.has_crossed(*nic); });
+}
+
+// A transfer that waits for a fence holds up its whole channel, and the replies in it.
+bool Flow::is_unhindered() const {
+  if (!initiator_ || troubled() || !job_.connects(*initiator_, target)) return false;
+  if (initiator_->working() || initiator_->left() || target.working() || target.left())
+    return false;
+  return std::ranges::none_of(target.node.flows, [this](const Flow* other) {
+    return ((other->initiator_ == initiator_ && &other->target == &target) ||
+            (other->initiator_ == &target && &other->target == initiator_)) &&
+           other->waits_for_fence();
+  });
 }
 
 bool Flow::justified() const {
   const Job::Outage& outage = job_.outage;
-  const bool starved = troubled() && outage.of_memory;
+  const bool starved = troubled() && outage.trouble == Trouble::kNoLockedMemory;
   switch (failure.fault) {
     case Fault::kRefused:
       return ledger.has_misuse() || starved;
@@ -294,7 +327,7 @@ void Flow::close() {
   }
   initiator_->core().remove_sender(*this);
   lock.reset();
-  initiator_->node.device().regions().remove(*local_.region);
+  initiator_->device().regions().remove(*local_.region);
   local_.pin.reset();
 }
 

@@ -57,6 +57,10 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
   // What it still waits for, of what the programs that are awake could bring about. Null if
   // nothing.
   const char* awaits();
+  // Whether, in a long outage, nothing gives it a reason to wait.
+  bool is_unhindered() const;
+  // A pause begins. Its peer must be told, if the channel has had a link.
+  void note_pause();
   void check(bool settled);
 
   Ledger ledger;
@@ -83,6 +87,7 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
   void complete(Transfer& transfer);
   void complete_flushes();
   bool troubled() const;
+  bool waits_for_fence() const;
   bool excused() const;
   bool justified() const;
 
@@ -101,6 +106,7 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
   size_t transfers_done_ = 0;  // All before this one.
   std::vector<Flush> flushes_;
   bool after_outage_ = false;  // Its channel began well after the end.
+  bool forewarned_ = false;    // Of a long pause.
   bool checked_ = false;
   bool failed_ = false;
   bool closed_ = false;
@@ -113,32 +119,46 @@ class Node {
  public:
   Node(Job& job, Host& host, const std::string& name, int interfaces);
 
-  transport::Device& device() const;
-  Registration add_region(std::byte* address, size_t length);
+  recovery::Supervisor& supervisor(const Device& nic) { return *slot(nic).supervisor; }
   // Runs it on the background thread.
-  void ask(std::function<void(recovery::Supervisor&)> errand);
-  recovery::Connector& open_interface();
+  void ask(std::function<void()> errand);
+  recovery::Connector& open_interface(const std::vector<Device*>& rails);
   // Returns once the links that these channels have now are fenced.
-  void break_links(const std::vector<uint64_t>& generations);
+  void break_links(const Device& home, const std::vector<uint64_t>& generations);
+  void pause(const Device& nic);
+  void resume(const Device& nic);
+  // Whether `rebound pause` would still wait for it.
+  bool delays_pause(const Device& nic) { return !exited_ && !process.dead && !slot(nic).at_rest; }
   void kill();
   bool exited() const { return exited_; }
 
   Process process;
+  const Time started = now();
   std::vector<std::unique_ptr<Program>> programs;
   std::vector<Flow*> flows;  // All that have an end here.
 
  private:
+  // One of the host's devices.
+  struct Slot {
+    const Device* nic;
+    transport::DeviceInfo info;
+    recovery::Supervisor* supervisor = nullptr;  // While the background thread runs.
+    bool paused = false;
+    bool at_rest = false;
+  };
+
+  Slot& slot(const Device& nic) { return *std::ranges::find(slots_, &nic, &Slot::nic); }
   void run();
+  Time step();
   void check_command() const;
 
   Job& job_;
-  const transport::DeviceInfo info_;
+  std::vector<Slot> slots_;
   const Fiber* background_ = nullptr;
   // While the background thread runs.
   recovery::Poller* poller_ = nullptr;
   const transport::Signal* alarm_ = nullptr;
-  recovery::Supervisor* supervisor_ = nullptr;
-  std::vector<std::function<void(recovery::Supervisor&)>> errands_;
+  std::vector<std::function<void()>> errands_;
   bool exited_ = false;
 };
 
@@ -148,7 +168,8 @@ class Program {
   enum class Habit : uint8_t { kPolls, kSleeps, kComputes };
   enum class Ending : uint8_t { kNone, kClose, kExit };
 
-  Program(Job& job, Node& on) : node(on), job_(job) {}
+  Program(Job& job, Node& on, std::vector<Device*> its_rails)
+      : node(on), rails(std::move(its_rails)), job_(job) {}
 
   // For the run's director.
   void start(const std::string& name);
@@ -166,6 +187,8 @@ class Program {
   bool holds_lock(bool background) const;
 
   // For its own thread.
+  transport::Device& device() const;
+  Registration add_region(std::byte* begin, size_t length);
   Flow& offer();
   void open(Flow& flow);
   // The flow's on_news() is called at the next news.
@@ -183,6 +206,7 @@ class Program {
   transport::Interface& core() const { return *core_; }
 
   Node& node;
+  const std::vector<Device*> rails;  // Its home is first.
   rebound::protocol::InterfaceAddress address{};
   Time left_at = kNever;
   bool said_goodbye = false;  // It closed in good order.
@@ -215,15 +239,22 @@ class Program {
 };
 
 struct Job {
-  explicit Job(const Options& drawn) : options(drawn), fabric(drawn), network(drawn) {}
+  explicit Job(const Options& drawn) : options(drawn), fabric(drawn), network(fabric) {}
 
   // Trouble that is no mere pause. A run has at most one.
   struct Outage {
-    const Host* host = nullptr;
-    Time begin;
+    bool struck() const { return begin != kNever; }
+
+    Trouble trouble{};
+    Time begin = kNever;
     Time end;
-    bool of_memory = false;
+    const Host* host = nullptr;
+    std::vector<const Device*> stuck;
+    bool unlinks = false;  // In a pause, the driver is unloaded and the address goes.
   };
+
+  // Whether the outage leaves them a pair of ports, and a way to call each other.
+  bool connects(const Program& one, const Program& other) const;
 
   const Options& options;
   Fabric fabric;

@@ -61,6 +61,8 @@ class Ledger final : public Watcher {
   bool has_room(uint32_t length) const;
   bool has_misuse() const { return forbidden_ || removed_; }
   bool has_forbidden() const { return forbidden_; }
+  // Whether a WRITE or READ has been posted on a link with an end there.
+  bool has_crossed(const Device& device) const { return crossed_.contains(&device); }
 
   // For the initiator. add() comes just before the transport accepts the operation.
   const Operation& add(Operation operation);
@@ -89,6 +91,7 @@ class Ledger final : public Watcher {
 
   void on_access(uint64_t address, size_t length, bool writes) override;
   void on_bad_key(uint64_t address) override;
+  void on_post(const Qp& qp) override { crossed_.insert({&qp.device(), qp.far_device}); }
 
  private:
   std::byte* model() const { return remote() + 2 * kSize; }
@@ -111,6 +114,7 @@ class Ledger final : public Watcher {
   std::vector<Operation*> buffers_;  // By local offset.
   std::vector<Operation*> stores_;   // Those with a slot, and forbidden ones.
   std::vector<Operation*> messages_;
+  std::set<const Device*> crossed_;
   const Operation* last_write_ = nullptr;
   size_t stores_seen_ = 0;
   size_t delivered_ = 0;

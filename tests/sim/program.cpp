@@ -10,13 +10,30 @@ constexpr size_t kLooks = 8;
 transport::DeviceInfo describe(const Device& nic, const Options& options) {
   const rebound::protocol::PortAddress address{nic.gid, 0, rebound::protocol::Fabric::kRoceV2,
                                                IBV_MTU_4096, 0};
-  const transport::Port port{
-      nic.name, nic.name, 1, address, 1e10, size_t{1} << 30, {.ack_timeout = options.ack_timeout}};
+  const transport::Port port{nic.name,
+                             nic.name,
+                             1,
+                             address,
+                             1e10,
+                             size_t{1} << 30,
+                             {.ack_timeout = options.ack_timeout},
+                             nic.control_address(),
+                             options.knows_subnets ? Device::kPrefixBits : uint8_t{0}};
   return {nic.name,
           nic.guid,
           transport::kMaxSegments,
           static_cast<size_t>(nic.limits.read_segments),
           {port}};
+}
+
+// On isolated rails, only first NICs make homes that all can reach. Some interfaces do not move.
+std::vector<Device*> draw_rails(const Host& host, const Options& options) {
+  std::vector<Device*> rails = host.devices;
+  if (rails.size() == 1) return rails;
+  if (options.wiring != Options::Wiring::kIsolated && dice().one_in(3))
+    std::swap(rails[0], dice().among(rails));
+  if (dice().one_in(16)) rails.resize(1);
+  return rails;
 }
 
 Program::Habit draw_habit() {
@@ -34,8 +51,12 @@ T take_any(std::vector<T>& items) {
 }  // namespace
 
 Node::Node(Job& job, Host& host, const std::string& name, int interfaces)
-    : process(name, host), job_(job), info_(describe(*host.devices.front(), job.options)) {
-  for (int i = 0; i < interfaces; ++i) programs.push_back(std::make_unique<Program>(job, *this));
+    : process(name, host), job_(job) {
+  for (const Device* nic : host.devices) slots_.push_back({nic, describe(*nic, job.options)});
+  for (int i = 0; i < interfaces; ++i) {
+    programs.push_back(std::make_unique<Program>(job, *this, draw_rails(host, job.options)));
+    process.homes.push_back(programs.back()->rails[0]);
+  }
   process.on_command = [this] { check_command(); };
   background_ = &process.spawn(".bg", [this] { run(); });
 }
@@ -45,10 +66,11 @@ void Node::run() {
     recovery::Poller poller;
     const transport::Signal alarm;
     const recovery::Poller::Watch watch(poller, alarm.fd(), EPOLLIN, [&] { alarm.clear(); });
-    recovery::Supervisor supervisor(info_, job_.options.timeout, poller, alarm);
+    std::deque<recovery::Supervisor> supervisors;
+    for (Slot& slot : slots_)
+      slot.supervisor = &supervisors.emplace_back(slot.info, job_.options.timeout, poller, alarm);
     poller_ = &poller;
     alarm_ = &alarm;
-    supervisor_ = &supervisor;
     for (size_t i = 0; i < programs.size(); ++i) programs[i]->start(i == 0 ? "" : ".2");
 
     for (bool unused = false;;) {
@@ -56,17 +78,34 @@ void Node::run() {
         unused = true;
         for (Flow* flow : flows) flow->release(process);
       }
-      for (const auto& errand : std::exchange(errands_, {})) errand(supervisor);
-      const Time next = process.dead ? now() + 1ms : supervisor.step(poller.now());
-      if (unused && (process.dead || supervisor.idle())) break;
+      for (const auto& errand : std::exchange(errands_, {})) errand();
+      const Time next = process.dead ? now() + 1ms : step();
+      if (unused && (process.dead || std::ranges::all_of(supervisors, &recovery::Supervisor::idle)))
+        break;
       process.dead ? scheduler().nap() : poller.wait(next);
     }
+    for (recovery::Supervisor& supervisor : supervisors) supervisor.drop_interfaces();
+    alarm_ = nullptr;
   }
   SIM_TRACE("exits");
   SIM_REQUIRE(process.verbs_objects == 0 && process.descriptors == 0 && process.mappings == 0,
               "%s leaves %d verbs objects, %d descriptors and %d mappings behind",
               process.name.c_str(), process.verbs_objects, process.descriptors, process.mappings);
   exited_ = true;
+}
+
+Time Node::step() {
+  Time next = kNever;
+  for (Slot& slot : slots_) next = std::min(next, slot.supervisor->step(poller_->now()));
+  for (Slot& slot : slots_) {
+    if (slot.paused && !slot.at_rest && slot.supervisor->at_rest(poller_->now())) {
+      SIM_TRACE("%s is at rest", slot.nic->name.c_str());
+      slot.at_rest = true;
+    }
+    SIM_REQUIRE(!slot.at_rest || !slot.nic->is_open_in(process), "%s is at rest, but open",
+                slot.nic->name.c_str());
+  }
+  return next;
 }
 
 void Node::check_command() const {
@@ -76,44 +115,46 @@ void Node::check_command() const {
   }
 }
 
-transport::Device& Node::device() const {
-  return supervisor_->device();
-}
-
-// Now and then the pin is a larger one from the cache, whose other part is unmapped later.
-Registration Node::add_region(std::byte* address, size_t length) {
-  const size_t extra = dice().one_in(16) ? 8 : 0;
-  Registration added{
-      std::make_unique<transport::Pin>(device().pins(), address, length + extra, true)};
-  added.region = &device().regions().add(*added.pin, address, length, {true, true});
-  device().regions().ensure(*added.region);
-  const auto end = reinterpret_cast<uintptr_t>(address) + length;
-  if (extra != 0) process.holes[end + extra] = end;
-  return added;
-}
-
-void Node::ask(std::function<void(recovery::Supervisor&)> errand) {
+void Node::ask(std::function<void()> errand) {
   errands_.push_back(std::move(errand));
-  alarm_->raise();
+  if (alarm_) alarm_->raise();
 }
 
-recovery::Connector& Node::open_interface() {
-  const std::array berths{supervisor_->berth(info_.ports.front())};
+recovery::Connector& Node::open_interface(const std::vector<Device*>& rails) {
+  std::vector<recovery::Berth> berths;
+  berths.reserve(rails.size());
+  for (const Device* nic : rails)
+    berths.push_back(supervisor(*nic).berth(slot(*nic).info.ports.front()));
+  const Options& options = job_.options;
   auto connector =
       std::make_shared<std::unique_ptr<recovery::Connector>>(std::make_unique<recovery::Connector>(
-          berths, recovery::Connector::Options{{}, job_.options.timeout, true, 10s},
-          job_.network.open(*poller_), *poller_));
-  ask([connector](recovery::Supervisor& supervisor) { supervisor.add(std::move(*connector)); });
+          berths, recovery::Connector::Options{{}, options.timeout, true, options.failback_delay},
+          job_.network.open(*poller_, rails), *poller_));
+  ask([connector, &home = supervisor(*rails[0])] { home.add(std::move(*connector)); });
   return **connector;
 }
 
-void Node::break_links(const std::vector<uint64_t>& generations) {
+void Node::break_links(const Device& home, const std::vector<uint64_t>& generations) {
   recovery::FenceWaiter waiter(this, [](Node* node) { node->process.nudge(); });
   const std::weak_ptr<void> unfenced = waiter;
-  ask([this, generations, waiter = std::move(waiter)](recovery::Supervisor& supervisor) {
-    supervisor.break_links(generations, waiter, poller_->now());
+  ask([this, &home, generations, waiter = std::move(waiter)] {
+    supervisor(home).break_links(generations, waiter, poller_->now());
   });
   while (!unfenced.expired() && !process.dead) process.spin(kNever);
+}
+
+void Node::pause(const Device& nic) {
+  ask([this, &paused = slot(nic)] {
+    paused.paused = true;
+    if (!process.dead) paused.supervisor->pause(poller_->now());
+  });
+}
+
+void Node::resume(const Device& nic) {
+  ask([this, &paused = slot(nic)] {
+    paused.paused = paused.at_rest = false;
+    if (!process.dead) paused.supervisor->resume();
+  });
 }
 
 void Node::kill() {
@@ -170,7 +211,7 @@ void Program::end(Ending ending) {
 }
 
 void Program::run() {
-  connector_ = &node.open_interface();
+  connector_ = &node.open_interface(rails);
   core_ = &connector_->interface();
   address = connector_->address();
   Time next = now();
@@ -198,7 +239,23 @@ void Program::run() {
   if (!node.process.dead) leave();
   core_ = nullptr;
   done_ = true;
-  node.ask([](recovery::Supervisor&) {});
+  node.ask([] {});
+}
+
+transport::Device& Program::device() const {
+  return node.supervisor(*rails[0]).device();
+}
+
+// Now and then the pin is a larger one from the cache, whose other part is unmapped later.
+Registration Program::add_region(std::byte* begin, size_t length) {
+  const size_t extra = dice().one_in(16) ? 8 : 0;
+  Registration added{
+      std::make_unique<transport::Pin>(device().pins(), begin, length + extra, true)};
+  added.region = &device().regions().add(*added.pin, begin, length, {true, true});
+  device().regions().ensure(*added.region);
+  const auto end = reinterpret_cast<uintptr_t>(begin) + length;
+  if (extra != 0) node.process.holes[end + extra] = end;
+  return added;
 }
 
 Flow& Program::offer() {

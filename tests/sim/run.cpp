@@ -2,6 +2,27 @@
 
 namespace sim {
 
+// An old release's peer stays on a device until its fence. A first call knows two addresses.
+bool Job::connects(const Program& one, const Program& other) const {
+  if (std::min(one.node.process.host.release, other.node.process.host.release) != Release::kMoves) {
+    const auto spared = [](const Program& program) {
+      return std::ranges::all_of(program.rails,
+                                 [](Device* nic) { return nic->lost_until == Time(); });
+    };
+    return spared(one) && spared(other);
+  }
+  const auto reaches = [this](const Program& from, const Program& to) {
+    const size_t known = std::min<size_t>(to.rails.size(), options.control_over_nic ? 2 : SIZE_MAX);
+    return std::ranges::any_of(from.rails, [&](const Device* near) {
+      return std::ranges::any_of(std::span(to.rails).first(known), [&](const Device* far) {
+        return !near->was_lost() && !far->was_lost() && near->is_wired_to(*far) &&
+               near->dead_path != far && far->dead_path != near;
+      });
+    });
+  };
+  return reaches(one, other) && reaches(other, one);
+}
+
 void Run::prepare() {
   try {
     const transport::Signal alarm;
@@ -19,15 +40,15 @@ std::string Run::perform(std::unique_ptr<Run> run) {
   return scheduler.violation();
 }
 
-Host& Run::add_host() {
+Host& Run::add_host(uint32_t nics) {
   const size_t number = job_.hosts.size();
   rebound::protocol::Ip address{};
   address[10] = address[11] = 0xff;
-  address[12] = 10;
+  address[12] = 192;
   address[14] = static_cast<uint8_t>(number >> 8);
   address[15] = static_cast<uint8_t>(number);
   Host& host = job_.hosts.emplace_back(Host{"h" + std::to_string(number), address});
-  job_.devices.emplace_back(job_.fabric, host, address);
+  for (uint32_t i = 0; i < nics; ++i) job_.devices.emplace_back(job_.fabric, host);
   return host;
 }
 

@@ -23,7 +23,7 @@ class Run {
 
   virtual void direct() = 0;
 
-  Host& add_host();
+  Host& add_host(uint32_t nics = 1);
   Node& start_node(Host& host, int interfaces);
   template <class Visit>
   void for_each_program(Visit visit) {

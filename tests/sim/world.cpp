@@ -1,6 +1,8 @@
 // Draws a run, starts its faults and takes it through its phases.
 #include "world.hpp"
 
+#include <bit>
+
 #include "recovery/counters.hpp"
 #include "run.hpp"
 
@@ -10,12 +12,20 @@ namespace {
 using Call = Fabric::Call;
 using Page = Options::Page;
 
+constexpr Duration kForEver = 10 * 365 * 24h;
+// Until a device is at rest. A reset may have to end first.
+constexpr Duration kLongestPausing = 15s;
+// The most that the failback delay grows to, with room for one more failed try.
+constexpr int kLongestDelays = 2 * 64;
+
 constexpr std::array kTroubleNames{
-    "reset",          "reset-all",       "rename",    "port-flap",  "gid-change",
-    "qp-fatal",       "cq-error",        "blackhole", "verbs-busy", "post-fails",
-    "no-descriptors", "control-down",    "swallow",   "lull",       "stop",
-    "kill",           "close",           "exit",      "gone",       "stuck",
-    "cut-off",        "no-locked-memory"};
+    "reset",          "reset-all",    "rename",          "port-flap",
+    "flapping",       "pause",        "gid-change",      "qp-fatal",
+    "cq-error",       "blackhole",    "verbs-busy",      "post-fails",
+    "no-descriptors", "control-down", "swallow",         "lull",
+    "stop",           "kill",         "close",           "exit",
+    "gone",           "stuck",        "dead-port",       "dead-path",
+    "long-pause",     "cut-off",      "no-locked-memory"};
 
 void draw_kernel(Options& options) {
   Random& random = dice();
@@ -50,9 +60,31 @@ void draw_troubles(Options& options) {
   if (!options.troubles.empty() && random.one_in(12)) {
     random.among(options.troubles) =
         random.pick({Trouble::kSwallow, Trouble::kStop, Trouble::kGone, Trouble::kStuck,
-                     Trouble::kCutOff, Trouble::kNoLockedMemory});
+                     Trouble::kLongPause, Trouble::kCutOff, Trouble::kNoLockedMemory});
+  } else if (!options.troubles.empty() && options.most_nics > 1 && random.one_in(5)) {
+    random.among(options.troubles) =
+        random.pick({Trouble::kGone, Trouble::kStuck, Trouble::kDeadPort, Trouble::kDeadPath,
+                     Trouble::kLongPause});
+  }
+  // Some promises hold only if nothing else goes wrong.
+  if (std::ranges::count(options.troubles, Trouble::kLongPause) != 0 && random.one_in(2)) {
+    options.troubles = {Trouble::kLongPause};
+    options.call_loss_odds = options.call_delay_odds = 0;
+  } else if (options.most_nics > 1 && random.one_in(40)) {
+    options.troubles = {Trouble::kFlapping};
   }
   options.longest_outage = random.one_in(30) ? 3s : random.one_in(3) ? 60ms : 8ms;
+}
+
+void draw_nics(Options& options) {
+  using Wiring = Options::Wiring;
+  Random& random = dice();
+  options.most_nics = random.pick({1, 1, 1, 1, 2, 2, 3});
+  options.wiring = random.pick({Wiring::kFlat, Wiring::kRouted, Wiring::kIsolated});
+  options.knows_subnets = !random.one_in(4);
+  options.has_gateway = random.one_in(2);
+  options.strangers = random.one_in(2);
+  options.failback_delay = random.pick<Duration>({0s, 5ms, 5ms, 200ms, 200ms, 10s, 10s, kForEver});
 }
 
 Options draw_options() {
@@ -60,6 +92,7 @@ Options draw_options() {
   const auto odds = [&](uint32_t often) { return random.pick({0U, 0U, often, 8 * often}); };
   Options options;
   draw_kernel(options);
+  draw_nics(options);
   options.latency = random.spread(1us, 200us);
   options.stall_odds = odds(10);
   options.ack_loss_odds = odds(5);
@@ -76,7 +109,8 @@ Options draw_options() {
   options.hosts = options.few_qps != 0 ? random.pick({3, 4, 4, 5}) : random.pick({2, 2, 2, 3, 4});
   options.crowded = random.one_in(150);
   if (options.crowded) options.hosts = 20;
-  options.old_host = random.one_in(8);
+  if (random.one_in(6))
+    options.last_release = random.pick({Release::kFirst, Release::kFirst, Release::kParks});
   options.processes = options.hosts + static_cast<int>(random.one_in(4));
   options.pace = random.spread(10us, 4ms);
   options.floods = random.one_in(20);
@@ -94,7 +128,10 @@ class World final : public Run {
   void direct() override;
   void give_work(uint32_t most);
   void meet_everyone();
+  void sit_out_outage();
+  void expect_homecoming();
   void expect_stillness();
+  void expect_damping();
   void ration_qps();
   bool can_get_qp(Device& device, const Process& process);
 
@@ -104,8 +141,14 @@ class World final : public Run {
   Duration strike_device(Trouble trouble, Device& device, Duration length);
   Duration strike_process(Trouble trouble, Host& host, Duration length);
   Duration strike_for_long(Trouble trouble, Device& device);
+  bool lose(Trouble trouble, Device& device, Duration length);
+  Duration keep_flapping(Device& device, Duration period);
+  bool service(Device& device, Duration length, bool reloads);
+  std::vector<Node*> nodes_on(const Host& host);
 
   Time calm_at_ = now();
+  std::set<const Device*> in_service_;
+  Duration flapped_for_{};
 };
 
 void World::give_work(uint32_t most) {
@@ -131,6 +174,62 @@ void World::meet_everyone() {
   job_.network.lossy = true;
 }
 
+// Whatever has another pair of ports goes on meanwhile, and the rest has work to fail all through.
+void World::sit_out_outage() {
+  const Job::Outage& outage = job_.outage;
+  if (options_.most_nics > 1) {
+    scheduler_.sleep(std::max(calm_at_, now()) - now());
+    job_.network.lossy = false;
+    give_work(3);
+    // Until a reset shows, each verb on that device blocks the background thread for a second.
+    scheduler_.sleep(outage.stuck.empty() ? 1s : 5s);
+    await([this]() -> std::string {
+      for (Flow& flow : job_.flows) {
+        const char* awaited = flow.is_unhindered() ? flow.awaits() : nullptr;
+        if (awaited)
+          return format("endpoint %u has ports, but waits for %s", flow.ledger.id(), awaited);
+      }
+      return "";
+    });
+    job_.network.lossy = true;
+  }
+  scheduler_.sleep(dice().spread(1s, options_.timeout));
+  give_work(2);
+  if (outage.end < outage.begin + 1h) calm_at_ = std::max(calm_at_, outage.end + 20ms);
+  patience_ += 4 * options_.timeout;
+}
+
+void World::expect_homecoming() {
+  if (options_.most_nics == 1 || options_.failback_delay == kForEver) return;
+  scheduler_.sleep(kLongestDelays * options_.failback_delay + 20s);
+  for (Device& device : job_.devices) {
+    for (const Qp* qp : device.life().qps) {
+      SIM_REQUIRE(!qp || !qp->away, "%s stays on %s in the calm", qp->home->process->name.c_str(),
+                  device.name.c_str());
+    }
+    for (const CompletionChannel* channel : device.life().channels) {
+      const Process& process = *channel->home->process;
+      SIM_REQUIRE(channel->destroyed || std::ranges::count(process.homes, &device) != 0,
+                  "%s keeps queues on %s in the calm", process.name.c_str(), device.name.c_str());
+    }
+  }
+}
+
+// Where a channel has another pair of ports, each return takes twice as long as the last.
+void World::expect_damping() {
+  if (options_.troubles != std::vector{Trouble::kFlapping} || options_.failback_delay == 0s) return;
+  const auto returns =
+      std::bit_width(static_cast<uint64_t>(flapped_for_ / options_.failback_delay));
+  for_each_program([&](const Program& one) {
+    for_each_program([&](const Program& other) {
+      const uint32_t moves = job_.network.moves(one.address.token, other.address.token);
+      SIM_REQUIRE(moves <= 4 + 2 * returns || !job_.connects(one, other),
+                  "a flapping port moves a channel of %s %u times", one.node.process.name.c_str(),
+                  moves);
+    });
+  });
+}
+
 void World::expect_stillness() {
   for (Node& node : job_.nodes) node.process.usage.turns = 0;
   scheduler_.sleep(2s);
@@ -143,7 +242,7 @@ void World::expect_stillness() {
 // Where parking promises nothing, the device soon gets one more QP.
 void World::ration_qps() {
   for (Device& device : job_.devices) {
-    if (device.host.old_release || dice().one_in(4)) continue;
+    if (device.host.release == Release::kFirst || dice().one_in(4)) continue;
     device.limits.qps = 2 + static_cast<int>(dice().below(options_.few_qps - 1));
   }
   job_.fabric.on_no_qp = [this](Device& device, const Process& process) {
@@ -157,7 +256,7 @@ bool World::can_get_qp(Device& device, const Process& process) {
   size_t own = 0;
   bool helped = false;
   for (const Qp* qp : device.life().qps) {
-    if (!qp || (qp->far_device && qp->far_device->host.old_release)) continue;
+    if (!qp || (qp->far_device && qp->far_device->host.release == Release::kFirst)) continue;
     const Process* holder = qp->home->process;
     own += holder == &process;
     const Qp* far = qp->far_device ? qp->far_device->life().qps.find(qp->far_number) : nullptr;
@@ -171,8 +270,11 @@ bool World::can_get_qp(Device& device, const Process& process) {
 }
 
 void World::direct() {
-  for (int i = 0; i < options_.hosts; ++i) add_host();
-  job_.hosts.back().old_release = options_.old_host;
+  for (int i = 1; i <= options_.hosts; ++i) {
+    const Release release = i == options_.hosts ? options_.last_release : Release::kMoves;
+    const uint32_t most = release == Release::kMoves ? options_.most_nics : 1;
+    add_host(dice().one_in(3) ? 1 + dice().below(most) : most).release = release;
+  }
   if (options_.few_qps != 0) ration_qps();
   for (int i = 0; i < options_.processes; ++i) {
     start_node(job_.hosts[i % options_.hosts], dice().one_in(10) ? 2 : 1);
@@ -183,27 +285,32 @@ void World::direct() {
       options_.fatal_early ? ", early DEVICE_FATAL" : "",
       options_.lies_early ? ", early false success" : "", options_.limits.queue_depth,
       options_.limits.shared_depth, options_.control_over_nic ? "; calls go over the NIC" : "");
+  SIM_TRACE("up to %u NICs, wiring %d, failback after %g s; the last host has release %d",
+            options_.most_nics, static_cast<int>(options_.wiring),
+            std::chrono::duration<double>(options_.failback_delay).count(),
+            static_cast<int>(options_.last_release));
   const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };
   job_.fabric.faultless = std::ranges::none_of(options_.troubles, is_fault) &&
                           options_.misuse_odds == 0 && options_.cancel_odds == 0;
   const uint64_t recoveries = recovery::counters().recoveries;
   options_.crowded ? meet_everyone() : give_work(options_.few_qps != 0 ? 16 : 8);
   for (const Trouble trouble : options_.troubles) suffer(trouble);
-  // A long outage has work to fail all through it.
-  if (job_.outage.host) {
-    scheduler_.sleep(dice().spread(1s, options_.timeout));
-    give_work(2);
-  }
+  if (job_.outage.struck()) sit_out_outage();
   scheduler_.sleep(std::max(calm_at_, now()) - now());
   job_.network.lossy = false;
   SIM_TRACE("calm begins");
   settle();
 
-  if (job_.outage.host || dice().one_in(8)) {
+  expect_damping();
+
+  if (job_.outage.struck() || dice().one_in(options_.most_nics > 1 ? 3 : 8)) {
     scheduler_.sleep(6s);
     // More patience means a fault that may still last.
-    if (patience_ == kPatience) expect_stillness();
-    give_work(job_.outage.host ? 16 : 4);
+    if (patience_ == kPatience) {
+      expect_homecoming();
+      expect_stillness();
+    }
+    give_work(job_.outage.struck() ? 16 : 4);
     settle();
   }
   // A peer that misses the news of parking rightly finds its link broken.
@@ -237,12 +344,15 @@ void World::suffer(Trouble trouble) {
                                    : std::max(calm_at_, now()) + 50ms);
   job_.fabric.on_call = nullptr;
   if (!struck) strike(trouble, draw_device());
+  if (options_.most_nics > 1 && trouble < Trouble::kSwallow && trouble != Trouble::kFlapping &&
+      dice().one_in(4)) {
+    strike(trouble, draw_device());
+  }
   give_work(2);
 }
 
 void World::strike(Trouble trouble, Device& device) {
-  SIM_TRACE("FAULT %s on %s", kTroubleNames[static_cast<size_t>(trouble)],
-            device.host.name.c_str());
+  SIM_TRACE("FAULT %s on %s", kTroubleNames[static_cast<size_t>(trouble)], device.name.c_str());
   Duration length = dice().spread(options_.longest_outage / 32, options_.longest_outage);
   if (trouble >= Trouble::kGone) {
     length = strike_for_long(trouble, device);
@@ -263,6 +373,10 @@ Duration World::strike_device(Trouble trouble, Device& device, Duration length) 
     case Trouble::kPortFlap:
       device.flap_port(length);
       break;
+    case Trouble::kFlapping:
+      return keep_flapping(device, length);
+    case Trouble::kPause:
+      return service(device, length, dice().one_in(2)) ? 4 * length : 0s;
     case Trouble::kGidChange:
       device.move_gid(length);
       break;
@@ -303,16 +417,62 @@ Duration World::strike_device(Trouble trouble, Device& device, Duration length) 
   return length;
 }
 
-Duration World::strike_process(Trouble trouble, Host& host, Duration length) {
+Duration World::keep_flapping(Device& device, Duration period) {
+  const int flaps = options_.troubles.size() == 1 ? 24 : 4;
+  period = std::min<Duration>(period, 100ms);
+  for (int flap = 0; flap < flaps; ++flap) {
+    scheduler_.after(flap * period, [this, &device, period] {
+      device.flap_port(dice().spread(period / 8, period * 3 / 4));
+      give_work(dice().below(2));
+    });
+  }
+  if (options_.troubles.size() == 1) device.lost_until = now() + flaps * period;
+  return flapped_for_ = flaps * period;
+}
+
+// As the operator: pause, perhaps reload the driver once all are at rest, and resume. A short pause
+// may end before that.
+bool World::service(Device& device, Duration length, bool reloads) {
+  if (device.host.release != Release::kMoves || !in_service_.insert(&device).second) return false;
+  const std::vector<Node*> nodes = nodes_on(device.host);
+  for (Node* node : nodes) node->pause(device);
+  scheduler_.spawn("operator", nullptr, [this, &device, nodes, reloads, start = now(), length] {
+    const Time end = start + length;
+    const auto delays = [&](Node* node) { return node->delays_pause(device); };
+    while (now() < end && std::ranges::any_of(nodes, delays)) {
+      SIM_REQUIRE(now() - start < kLongestPausing, "hang: %s does not come to rest",
+                  device.name.c_str());
+      scheduler_.sleep(std::min(end - now(), std::max<Duration>(200us, (now() - start) / 4)));
+    }
+    if (now() < end) {
+      mark<"sim: a paused device comes to rest">();
+      if (reloads)
+        device.reset({std::min<Duration>(length, 4ms), dice().one_in(2), Device::Stage::kRemoved,
+                      end - now()});
+      scheduler_.sleep(end - now());
+    }
+    SIM_TRACE("resumes %s", device.name.c_str());
+    for (Node* node : nodes) node->resume(device);
+    in_service_.erase(&device);
+  });
+  return true;
+}
+
+std::vector<Node*> World::nodes_on(const Host& host) {
   std::vector<Node*> nodes;
   for (Node& node : job_.nodes) {
     if (&node.process.host == &host && !node.process.dead && !node.exited()) nodes.push_back(&node);
   }
+  return nodes;
+}
+
+Duration World::strike_process(Trouble trouble, Host& host, Duration length) {
+  const std::vector<Node*> nodes = nodes_on(host);
   if (nodes.empty()) return 0s;
   Node& node = *dice().among(nodes);
   if (trouble == Trouble::kNoDescriptors) {
     node.process.no_descriptors_until = now() + length;
-    host.devices.front()->break_qp(false);
+    dice().among(host.devices)->break_qp(false);
     return length;
   }
   if (trouble == Trouble::kStop) {
@@ -335,11 +495,16 @@ Duration World::strike_process(Trouble trouble, Host& host, Duration length) {
 
 // Half of these end some time after the time-out, and the others never.
 Duration World::strike_for_long(Trouble trouble, Device& device) {
-  const bool ends = trouble != Trouble::kNoLockedMemory && dice().one_in(2);
+  const bool ends =
+      trouble == Trouble::kLongPause || (trouble != Trouble::kNoLockedMemory && dice().one_in(2));
   const Duration length = ends ? dice().spread(options_.timeout - 1s, 2 * options_.timeout) : 24h;
+  Job::Outage& outage = job_.outage;
   if (trouble == Trouble::kCutOff) {
-    device.deaf_to = nullptr;
-    device.deaf_until = device.host.control_down_until = now() + length;
+    device.host.control_down_until = now() + length;
+    for (Device* nic : device.host.devices) {
+      nic->deaf_to = nullptr;
+      nic->deaf_until = nic->lost_until = now() + length;
+    }
   } else if (trouble == Trouble::kNoLockedMemory) {
     for (Node& node : job_.nodes) {
       // Room for some chunks of buffers, and for a region or two.
@@ -347,14 +512,41 @@ Duration World::strike_for_long(Trouble trouble, Device& device) {
       if (&node.process.host == &device.host) node.process.pin_limit = limit;
     }
     device.reset({4ms});
+  } else if (trouble == Trouble::kLongPause) {
+    outage.unlinks = dice().one_in(2);
+    if (!service(device, length, outage.unlinks)) return 0s;
+    device.lost_until = now() + length;
+    if (options_.troubles.size() == 1 && options_.call_loss_odds + options_.call_delay_odds == 0) {
+      for (Flow& flow : job_.flows) flow.note_pause();
+    }
   } else {
-    const auto stage =
-        trouble == Trouble::kGone ? Device::Stage::kRemoved : Device::Stage::kResetting;
-    if (!device.reset({4ms, false, stage, length})) return 0s;
+    if (!lose(trouble, device, length)) return 0s;
+    if (options_.most_nics > 1 && dice().one_in(3)) lose(trouble, draw_device(), length);
   }
-  job_.outage = {&device.host, now(), now() + length, trouble == Trouble::kNoLockedMemory};
-  patience_ += 4 * options_.timeout;
-  return ends ? length + 20ms : 20ms;
+  outage.trouble = trouble;
+  outage.begin = now();
+  outage.end = now() + length;
+  outage.host = &device.host;
+  return 20ms;
+}
+
+bool World::lose(Trouble trouble, Device& device, Duration length) {
+  if (device.lost_until != Time()) return false;
+  if (trouble == Trouble::kDeadPort) {
+    device.flap_port(length);
+  } else if (trouble == Trouble::kDeadPath) {
+    const Qp* qp = device.draw_qp();
+    device.dead_path = qp && qp->far_device ? qp->far_device : &draw_device();
+  } else {
+    const bool stuck = trouble == Trouble::kStuck;
+    const auto stage = stuck ? Device::Stage::kResetting : Device::Stage::kRemoved;
+    if (!device.reset({4ms, false, stage, length})) return false;
+    if (stuck) job_.outage.stuck.push_back(&device);
+  }
+  SIM_TRACE("%s is lost%s%s", device.name.c_str(), device.dead_path ? " to " : "",
+            device.dead_path ? device.dead_path->name.c_str() : "");
+  device.lost_until = now() + length;
+  return true;
 }
 
 }  // namespace

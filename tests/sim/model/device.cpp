@@ -16,6 +16,14 @@ uint64_t page_value(Page page, bool healthy) {
   return page == Page::kProposal ? 1 : 0xffffffff00000000;
 }
 
+// 10.0.0.7 is host 7's first NIC. Its second is 10.1.0.7, or in another subnet 11.1.0.7.
+rebound::protocol::Ip next_gid(const Host& host, size_t subnet) {
+  rebound::protocol::Ip gid = host.address;
+  gid[12] = static_cast<uint8_t>(10 + subnet);
+  gid[13] = static_cast<uint8_t>(host.devices.size());
+  return gid;
+}
+
 }  // namespace
 
 void raise_event(Context& context, const ibv_async_event& event, const Object* about) {
@@ -45,10 +53,11 @@ void Cq::fail() {
   raise_event(*home, {{.cq = this}, IBV_EVENT_CQ_ERR}, this);
 }
 
-Device::Device(Fabric& on, Host& in, const rebound::protocol::Ip& address)
+Device::Device(Fabric& on, Host& in)
     : fabric(on),
       host(in),
-      gid(address),
+      subnet(on.options.wiring == Options::Wiring::kFlat ? 0 : in.devices.size()),
+      gid(next_gid(in, subnet)),
       guid(on.devices.size() + 1),
       name(in.name + ".nic" + std::to_string(in.devices.size())),
       index_(static_cast<int>(in.devices.size())) {
@@ -65,8 +74,17 @@ void Device::begin_life() {
   std::snprintf(next.dev_name, sizeof next.dev_name, "uverbs%d", index_);
 }
 
+bool Device::is_wired_to(const Device& other) const {
+  return subnet == other.subnet || fabric.options.wiring != Options::Wiring::kIsolated;
+}
+
+bool Device::is_open_in(const Process& process) const {
+  return std::ranges::find(files, &process, &File::owner) != files.end();
+}
+
 bool Device::hears(const Device& from) const {
-  if (!has_carrier() || !from.has_carrier()) return false;
+  if (!has_carrier() || !from.has_carrier() || !is_wired_to(from) || !has_path_to(from))
+    return false;
   return now() >= deaf_until || (deaf_to ? deaf_to != &from : &from == this);
 }
 

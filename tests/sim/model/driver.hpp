@@ -75,6 +75,10 @@ T& create(Context& context, Object& parent) {
   object.home = &context;
   object.context = &context;
   ++parent.users;
+  const auto& homes = context.process->homes;
+  SIM_REQUIRE((std::is_same_v<T, Pd>) || !context.life->nic->fabric.gives_no_cause_to_move() ||
+                  std::ranges::count(homes, context.life->nic) != 0,
+              "a standby device gets a queue or a pin without a fault");
   ++context.process->verbs_objects;
   return object;
 }

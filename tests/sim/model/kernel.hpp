@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "model/scheduler.hpp"
+#include "model/options.hpp"
 #include "protocol/address.hpp"
 #include "protocol/log.hpp"
 #include "transport/news.hpp"
@@ -26,10 +26,10 @@ struct Host {
   void announce(Topic topic, bool on_topic);
 
   std::string name;
-  rebound::protocol::Ip address{};
+  rebound::protocol::Ip address{};  // On the management network.
   std::vector<Device*> devices;
   Time control_down_until;
-  bool old_release = false;
+  Release release = Release::kMoves;
   std::vector<NewsFile*> listeners;
 };
 
@@ -70,6 +70,7 @@ struct Process {
 
   const std::string name;
   Host& host;
+  std::vector<const Device*> homes;  // Of its interfaces.
   bool dead = false;
   std::vector<Fiber*> threads;
   std::vector<Fiber*> spinning;

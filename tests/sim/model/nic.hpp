@@ -155,6 +155,11 @@ struct Qp : ibv_qp, Object {
   bool scheduled = false;
   bool frozen = false;  // It sends and completes nothing more.
 
+  // Known once it has been offered.
+  std::pair<uint64_t, uint64_t> tokens{};  // Of its interface, and of the peer.
+  bool away = false;                       // From its interface's home.
+  const Device* successor = nullptr;       // Where its channel's next QP is.
+
   Receives own_receives;
   std::optional<Receive> filling;
 
@@ -217,6 +222,8 @@ class Watcher {
  public:
   virtual void on_access(uint64_t address, size_t length, bool writes) = 0;
   virtual void on_bad_key(uint64_t address) = 0;
+  // A WRITE or READ of it is posted.
+  virtual void on_post(const Qp& qp) = 0;
 
  protected:
   ~Watcher() = default;
@@ -228,6 +235,11 @@ class Fabric {
   enum class Call : uint8_t { kDoorbell, kPoll, kQuery, kCommand };
 
   explicit Fabric(const Options& drawn) : options(drawn) {}
+
+  // A peer that misses the news of parking finds its link broken, and may blame the path.
+  bool gives_no_cause_to_move() const {
+    return faultless && (!short_of_qps || options.call_loss_odds == 0);
+  }
 
   void watch(std::span<const std::byte> memory, Watcher& watcher);
   Watcher* watcher_of(uint64_t address) const;
@@ -272,15 +284,28 @@ class Device {
     Duration linger{};
   };
 
-  Device(Fabric& on, Host& in, const rebound::protocol::Ip& address);
+  static constexpr uint8_t kPrefixBits = 96 + 8;  // Of a GID.
+
+  Device(Fabric& on, Host& in);
 
   Life& life() { return lives_.back(); }
   bool failing() const { return stage >= Stage::kSick && stage <= Stage::kResetDone; }
   bool resetting() const { return failing() && stage != Stage::kSick; }
+  bool was_lost() const { return lost_until != Time() && !dead_path; }
   bool has_carrier() const { return now() >= port_down_until; }
   bool port_active() const { return stage <= Stage::kSick && has_carrier(); }
   bool has_gid_at(int slot) const { return slot == gid_slot && now() >= no_gid_until; }
+  bool is_wired_to(const Device& other) const;
+  bool has_path_to(const Device& other) const {
+    return !(dead_path == &other && now() < lost_until) &&
+           !(other.dead_path == this && now() < other.lost_until);
+  }
   bool hears(const Device& from) const;
+  const rebound::protocol::Ip& control_address() const {
+    return fabric.options.control_over_nic ? gid : host.address;
+  }
+  // In any of its lives.
+  bool is_open_in(const Process& process) const;
 
   // Faults. Those that return a bool do nothing if there is nothing to strike.
   bool reset(const Reset& plan);
@@ -288,11 +313,13 @@ class Device {
   void move_gid(Duration absence);
   bool break_qp(bool silently);
   bool break_queue();
+  Qp* draw_qp();  // One that is connected, if any.
   // What the kernel does for a process that has died.
   void forget(const Process& process);
 
   Fabric& fabric;
   Host& host;
+  const size_t subnet;
   const rebound::protocol::Ip gid;
   const uint64_t guid;
   const std::string name;
@@ -308,6 +335,10 @@ class Device {
   int busy_error = 0;  // Zero: commands block instead.
   int failing_posts = 0;
   int failing_destroys = 0;  // Of connected QPs. They say so, and leave the QP at work.
+  // Set by a fault that channels should get round, for the whole device or for one path.
+  Time lost_until;
+  const Device* dead_path = nullptr;
+  std::vector<const File*> files;
 
  private:
   void begin_life();
@@ -317,7 +348,6 @@ class Device {
   void disassociate();
   void announce(Topic topic, Time at);
   void tell_all(ibv_event_type type);
-  Qp* draw_qp();
 
   std::deque<Life> lives_;
   int index_;

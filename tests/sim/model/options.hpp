@@ -13,10 +13,12 @@ enum class Trouble : uint8_t {
   kResetAll,
   kRename,  // A reset, after which the name and the GID's slot differ, and the GID comes late.
   kPortFlap,
+  kFlapping,  // Many flaps in a row, under traffic.
+  kPause,     // The operator's, in which the driver may be reloaded.
   kGidChange,
-  kQpFatal,  // Destroying it may then fail for a while.
-  kCqError,  // Or an SRQ's.
-  kBlackhole,
+  kQpFatal,    // Destroying it may then fail for a while.
+  kCqError,    // Or an SRQ's.
+  kBlackhole,  // Between one pair of ports.
   kVerbsBusy,
   kPostFails,
   kNoDescriptors,
@@ -29,12 +31,18 @@ enum class Trouble : uint8_t {
   kKill,
   kClose,
   kExit,
-  // These outlast the time-out.
+  // These outlast the time-out. Some strike two devices.
   kGone,
   kStuck,
+  kDeadPort,
+  kDeadPath,  // Between one pair of ports.
+  kLongPause,
   kCutOff,  // Neither packets nor calls reach a host.
   kNoLockedMemory,
 };
+
+// What a host's release of Rebound can do, each on top of the last.
+enum class Release : uint8_t { kFirst, kParks, kMoves };
 
 struct Limits {
   int qps = 1 << 20;  // For all processes together.
@@ -67,6 +75,14 @@ struct Options {
   int no_qp_error = ENOSPC;
 
   // The wire.
+  enum class Wiring : uint8_t {
+    kFlat,
+    kRouted,    // Each host's second NIC is in a second subnet, and so on.
+    kIsolated,  // Likewise, and the subnets do not reach each other.
+  };
+  Wiring wiring = Wiring::kFlat;
+  bool knows_subnets = true;
+  bool has_gateway = false;     // A QP can be connected to a port that is out of reach.
   Duration latency = 2us;       // The most that a healthy NIC takes over one step.
   uint32_t stall_odds = 0;      // A step takes up to 5 ms instead.
   uint32_t ack_loss_odds = 0;   // The sender then reads its buffers again, and READs run again.
@@ -80,15 +96,18 @@ struct Options {
 
   // The control network. Its faults end with the others.
   bool control_over_nic = false;
+  bool strangers = false;        // A call to a subnet that its host is not in is refused.
   uint32_t call_loss_odds = 0;   // For each leg of a call, so also after delivery.
   uint32_t call_delay_odds = 0;  // A leg takes up to 300 ms, and others overtake it.
 
   // The job.
   int hosts = 2;
   int processes = 2;
-  bool crowded = false;   // The first program talks to many peers, and most fall idle.
-  bool old_host = false;  // The last one runs a release that cannot park links.
+  bool crowded = false;    // The first program talks to many peers, and most fall idle.
+  uint32_t most_nics = 1;  // In a host.
+  Release last_release = Release::kMoves;  // Of the last host.
   Duration timeout = 40s;
+  Duration failback_delay = 10s;
   Duration pace = 100us;     // The longest that a program rests between two actions.
   bool floods = false;       // Some bursts are long enough to use up credits and the log.
   uint32_t flush_odds = 16;  // After each operation.

@@ -75,6 +75,9 @@ void enqueue(Qp& qp, const ibv_send_wr& wanted) {
     }
     request.length += part.length;
   }
+  if (request.opcode != IBV_WR_SEND) {
+    if (Watcher* watcher = qp.device().fabric.watcher_of(request.address)) watcher->on_post(qp);
+  }
   if (scheduler().tracing()) trace_post(qp, request, wanted);
 }
 
@@ -144,7 +147,12 @@ int connect(Qp& qp, const ibv_qp_attr& wanted) {
   if (!device.has_carrier()) return ETIMEDOUT;
   const auto far =
       device.fabric.devices.find(load<rebound::protocol::Ip>(&wanted.ah_attr.grh.dgid));
-  qp.far_device = far == device.fabric.devices.end() ? nullptr : far->second;
+  Device* far_device = far == device.fabric.devices.end() ? nullptr : far->second;
+  if (far_device && !device.is_wired_to(*far_device)) {
+    mark<"sim: a pair of ports is tried that has no path">();
+    if (!device.fabric.options.has_gateway) return ENETUNREACH;
+  }
+  qp.far_device = far_device;
   qp.far_number = wanted.dest_qp_num;
   qp.receive_psn = wanted.rq_psn;
   qp.gid_slot = wanted.ah_attr.grh.sgid_index;
@@ -265,7 +273,7 @@ ibv_qp* ibv_create_qp(ibv_pd* handle, ibv_qp_init_attr* wanted) {
   ++use<Cq>(qp.send_cq).users;
   ++use<Cq>(qp.recv_cq).users;
   if (qp.srq) ++use<Srq>(qp.srq).users;
-  SIM_TRACE("creates QP %u", qp.qp_num);
+  SIM_TRACE("creates %s QP %u", device.name.c_str(), qp.qp_num);
   return &qp;
 }
 
@@ -305,7 +313,8 @@ int ibv_destroy_qp(ibv_qp* handle) {
   } else if (qp.live()) {
     mark<"sim: a destroy reports success and does nothing">();
   }
-  SIM_TRACE("destroys QP %u%s", qp.qp_num, qp.live() ? ", to no effect" : "");
+  SIM_TRACE("destroys %s QP %u%s", qp.device().name.c_str(), qp.qp_num,
+            qp.live() ? ", to no effect" : "");
   for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
     std::erase_if(use<Cq>(cq).ring, [&](const Completion& old) { return old.qp == &qp; });
     --use<Cq>(cq).users;

@@ -18,7 +18,7 @@ using rebound::protocol::load;
 // A device's file. The reset page is had through a second one.
 class DeviceFile : public File {
  public:
-  explicit DeviceFile(Life& life) : life_(life) {}
+  explicit DeviceFile(Life& life) : life_(life) { life.nic->files.push_back(this); }
 
   int write(const void* data, size_t) override {
     gap(*life_.nic, Call::kCommand);

@@ -17,7 +17,7 @@ const char* verb(ibv_wr_opcode opcode) {
 }
 
 std::string name(const Qp& qp) {
-  return format("%s QP %u", qp.home->process->name.c_str(), qp.qp_num);
+  return format("%s %s QP %u", qp.home->process->name.c_str(), qp.device().name.c_str(), qp.qp_num);
 }
 
 bool permits(const Qp& qp, uint32_t key, uint64_t address, size_t length, unsigned access) {
@@ -125,6 +125,7 @@ void land(Qp& qp) {
   const Packet packet = std::move(qp.limbo.front());
   qp.limbo.erase(qp.limbo.begin());
   if (qp.device().resetting()) mark<"sim: a request lands after the reset has begun">();
+  if (qp.successor) mark<"sim: a request lands after its channel has moved on">();
   const bool whole = !dice().one_in(8);
   if (permits(qp, packet) &&
       place(qp, packet, whole ? packet.length : dice().below(packet.length)) && whole) {
@@ -243,6 +244,10 @@ Verdict transmit(Qp& qp) {
   Qp* far = reach(qp);
   if (!far) return Verdict::kSilence;
   const bool answered = answers(*far, qp);
+  SIM_REQUIRE(!qp.successor || far->tokens != std::pair(qp.tokens.second, qp.tokens.first) ||
+                  (far->far_device == &qp.device() && far->far_number == qp.qp_num) ||
+                  qp.device().fabric.short_of_qps,
+              "%s has a number that its peer's old NIC still sends to", name(*far).c_str());
   const Verdict verdict = accept(*far, packet, qp.taken == 0);
   if (!answered) return Verdict::kSilence;
   if (verdict == Verdict::kRejected && !qp.sends.empty()) fail(qp, IBV_WC_REM_ACCESS_ERR);

@@ -14,6 +14,8 @@ namespace {
 // TCP backs off for ever longer, so a call that is not getting through is made afresh.
 constexpr Duration kDialPatience = 1s;
 constexpr Duration kFirstDialPatience = 50ms;
+// While another of the peer's addresses has yet to be tried. It is many round trips of a cluster.
+constexpr Duration kGlance = 2ms;
 // A side with nothing to offer asks after its peer only once it has waited this long.
 constexpr Duration kSlow = 500ms;
 // However many peers an interface waits for, it repeats about one call in this time.
@@ -51,6 +53,12 @@ protocol::Pair Peer::call_route() const {
   if (count == 0) {
     count = channel_->far().hosts[1] == protocol::Ip{} ? 1 : 2;
     first = wanted_.near == 0 ? 0 : 1;
+  } else if (first == 0 && !site_.home().state().usable()) {
+    // What took this side's home port may have taken the peer's, which it could not yet tell of.
+    const auto works = [this](size_t rail) {
+      return pairing_.far().rails[rail].usable() && far_host(rail) != site_.home().state().host;
+    };
+    if (wanted_.near < count && works(wanted_.near)) first = wanted_.near;
   }
   protocol::Pair route{wanted_.near + lost_calls_ / count, (first + lost_calls_) % count};
   const size_t rails = site_.rails.size();
@@ -101,6 +109,7 @@ void Peer::dial_if_slow(Time now) {
 // Just after a device's return its network may still drop a packet.
 Duration Peer::dial_patience() const {
   if (leaving_ || checking_ || call_seen_ != Call::State::kDialing) return kDialPatience;
+  if (in_outage_ && lost_calls_ + 1 < pairing_.far().count) return kGlance;
   return std::clamp<Duration>(tried_ - (stepped_ - dialed_), kFirstDialPatience, kDialPatience);
 }
 

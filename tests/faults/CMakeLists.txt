@@ -1,5 +1,5 @@
-add_executable(fault-row control_rows.cpp job.cpp main.cpp nic_rows.cpp peer_rows.cpp process.cpp
-  program_rows.cpp rank.cpp relay.cpp soak_rows.cpp verbs_watch.cpp)
+add_executable(fault-row control_rows.cpp failover_rows.cpp job.cpp main.cpp nic_rows.cpp
+  peer_rows.cpp process.cpp program_rows.cpp rank.cpp relay.cpp soak_rows.cpp verbs_watch.cpp)
 # It stands in for some verbs, and finds the real ones only at run time.
 target_link_libraries(fault-row PRIVATE uct_harness Threads::Threads
   -Wl,--no-as-needed PkgConfig::VERBS)
@@ -50,11 +50,39 @@ endforeach()
 add_fault_test(add_test faults.reset-seen-first-by-provider ${spread}
   "reset=40 shared --flavor openeuler-4.19 --provider openeuler")
 
+# With a spare device. These mostly sleep, so they run side by side, the longest first.
+set(failover_rows stuck-with-spare unfenced gone-at-sender gone-at-receiver gone-at-both
+  blackhole-moves failback flapping-port home-lost spare-lost standby-idle killed-after-move
+  asleep-in-move moves-in-a-row=40)
+set(layouts shared-spare own-spare)
+foreach(row IN LISTS failover_rows)
+  list(POP_FRONT setups setup)
+  list(APPEND setups ${setup})
+  list(REVERSE layouts)
+  list(GET layouts 0 layout)
+  if(row MATCHES "^gone-at-(sender|receiver)")
+    set(layout own-spare)
+  elseif(row MATCHES "^(stuck|unfenced)") # A HIP08 in a reset takes seconds over each region.
+    string(REPLACE hip08 hip09 setup ${setup})
+  endif()
+  list(APPEND failover_runs "${row} ${layout} ${setup}")
+endforeach()
+add_fault_test(add_test faults.failover ${spread} ${failover_runs} "failover-off own-spare"
+  "mixed-faults=40 crossed --flavor port-events")
+
 string(JOIN " " rig_rows reset=3:shared rename=2:own port-flap:own gid-change:own killed-peer=1:own
   stopped-peer=5:shared fork:shared locked-memory:shared)
 add_fault_test(add_test rig.faults ${in_guest} rig/resets "stream/rig 5" "faults/rig ${rig_rows}")
 
 add_fault_test(add_soak_test faults.soak.matrix ${CMAKE_CURRENT_SOURCE_DIR}/matrix ${nic_rows})
+add_fault_test(add_soak_test faults.soak.failover-matrix
+  ${CMAKE_COMMAND} -E env "LAYOUTS=shared-spare own-spare" ${CMAKE_CURRENT_SOURCE_DIR}/matrix
+  ${failover_rows} reset reset-all reset-again rename port-flap gid-change cq-error)
+add_fault_test(add_soak_test faults.soak.moves-in-a-row ${spread}
+  "moves-in-a-row=1000 shared-spare --flavor port-events"
+  "moves-in-a-row=1000 own-spare --chip hip08" "moves-in-a-row=1000 crossed --flavor openeuler")
+add_fault_test(add_soak_test faults.soak.mixed-faults-with-failover ${spread}
+  "mixed-faults=2000 crossed --flavor openeuler --provider openeuler" "mixed-faults=2000 crossed")
 add_fault_test(add_soak_test faults.soak.mixed-faults ${spread}
   "mixed-faults-and-longest-reset=10000 own --flavor openeuler --provider openeuler")
 add_fault_test(add_soak_test faults.soak.resets-in-a-row ${spread}
@@ -65,4 +93,5 @@ add_fault_test(add_soak_test rig.soak.resets-in-a-row ${in_guest}
   "faults/rig resets-in-a-row=200:own")
 
 # The others sleep through their outages, so another test can run beside them.
-set_tests_properties(rig.faults faults.soak.matrix rig.soak.resets-in-a-row PROPERTIES PROCESSORS 2)
+set_tests_properties(rig.faults faults.soak.matrix faults.soak.failover-matrix
+  rig.soak.resets-in-a-row PROPERTIES PROCESSORS 2)

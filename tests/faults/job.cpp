@@ -12,13 +12,22 @@ std::optional<Child> rig_fault;
 
 }  // namespace
 
-std::vector<std::string>& devices() {
-  static std::vector<std::string> names;
-  return names;
+std::vector<Devices>& devices() {
+  static std::vector<Devices> given;
+  return given;
+}
+
+const Devices& devices_of(int rank) {
+  return devices()[rank % devices().size()];
 }
 
 const std::string& device_of(int rank) {
-  return devices()[rank % devices().size()];
+  return devices_of(rank).home;
+}
+
+const std::string& spare_of(int rank) {
+  require(!devices_of(rank).spare.empty(), "this row needs a spare device");
+  return devices_of(rank).spare;
 }
 
 void strike(const std::string& kind, const std::string& device, uint32_t down_ms) {
@@ -38,7 +47,7 @@ void await_calm() {
 }
 
 void hold_in_reset(const std::string& device) {
-  strike("reset", device, hns_emu::present() ? 3'600'000 : 2000);
+  strike("reset", device, hns_emu::present() ? kHeld : 2000);
 }
 
 void release() {
@@ -49,7 +58,7 @@ void release() {
 Job::Job(int size) : shared_(map_shared(sizeof(Lanes))) {
   new (shared_.get()) Lanes;
   for (int rank = 0; rank < size; ++rank) {
-    processes_.emplace_back(rank, size, lanes(), device_of(rank));
+    processes_.emplace_back(rank, size, lanes(), devices_of(rank));
   }
 }
 
@@ -90,21 +99,40 @@ void Job::await(const std::string& what, const std::function<bool()>& done) {
 void Job::await_traffic() {
   for (const int from : ranks()) {
     for (const int to : ranks()) {
-      if (from == to) continue;
-      const Lane& lane = lanes()[from][to];
-      await("traffic from rank " + std::to_string(from) + " to rank " + std::to_string(to),
-            [&, accepted = lane.accepted.load(), completed = lane.completed.load()] {
-              return lane.received > accepted + 1 && lane.completed > completed;
-            });
+      if (from != to) await_traffic(from, to);
     }
   }
+}
+
+void Job::await_traffic(int from, int to) {
+  const Lane& lane = lanes()[from][to];
+  await("traffic from rank " + std::to_string(from) + " to rank " + std::to_string(to),
+        [&, accepted = lane.accepted.load(), completed = lane.completed.load()] {
+          return lane.received > accepted + 1 && lane.completed > completed;
+        });
+}
+
+void Job::drive_away(int rank, const std::string& kind, uint32_t down_ms) {
+  const int moved = status(rank).moved;
+  strike(kind, device_of(rank), down_ms);
+  await("the move to " + spare_of(rank), [&] { return status(rank).moved > moved; });
+}
+
+void Job::await_return(int rank) {
+  await("the move back", [&] {
+    const Status now = status(rank);
+    return now.returned == now.moved;
+  });
+  await_traffic();
 }
 
 Status Job::status(int rank) {
   return processes_[rank].ask([](Rank& self) {
     // In this order, so that they are equal only if it was running at some moment.
     const int resumed = outages().resumed;
-    return Status{outages().paused, resumed, outages().replayed, self.node().failures.size(),
+    return Status{outages().paused,   resumed,
+                  outages().moved,    outages().returned,
+                  outages().replayed, self.node().failures.size(),
                   verb_counts()};
   });
 }

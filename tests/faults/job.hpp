@@ -10,12 +10,17 @@ namespace fault_test {
 using Clock = std::chrono::steady_clock;
 
 // Those of the command line. The ranks take them in turn.
-std::vector<std::string>& devices();
+std::vector<Devices>& devices();
+const Devices& devices_of(int rank);
+// Its home, and the one that it can move to.
 const std::string& device_of(int rank);
+const std::string& spare_of(int rank);
 
 // As in hns_emu, but in the rig too. A fault first waits for the one before it.
 void strike(const std::string& kind, const std::string& device, uint32_t down_ms);
 void await_calm();
+// A fault of this length lasts until release(), on the emulator.
+constexpr uint32_t kHeld = 3'600'000;
 // A reset that lasts until release(). In the rig it lasts two seconds.
 void hold_in_reset(const std::string& device);
 void release();
@@ -23,6 +28,8 @@ void release();
 struct Status {
   int paused;
   int resumed;
+  int moved;
+  int returned;
   long replayed;
   size_t failures;
   VerbCounts verbs;
@@ -54,6 +61,11 @@ class Job {
 
   // Returns once each lane has carried something that was sent after this call.
   void await_traffic();
+  void await_traffic(int from, int to);
+  // Starts a fault of the rank's home device, and returns once the rank has moved to its spare.
+  void drive_away(int rank, const std::string& kind, uint32_t down_ms);
+  // Returns once it has moved back, and traffic is getting through.
+  void await_return(int rank);
   // Strikes each device in turn, until there have been `count` recoveries and work was replayed.
   void survive(const std::string& kind, uint32_t down_ms, int count);
   // Stops the traffic, and checks every byte of it.

@@ -1,5 +1,6 @@
 // Runs one row, under hns-emu or in the rig, and under `rebound run`.
 #include <charconv>
+#include <span>
 
 #include "rows.hpp"
 
@@ -7,12 +8,13 @@ using namespace fault_test;
 
 int main(int argc, char** argv) try {
   require(argc >= 3, "usage: fault-row ROW[=COUNT] DEVICE...");
-  devices().assign(argv + 2, argv + argc);
+  for (const char* word : std::span(argv + 2, argv + argc)) devices().emplace_back(word);
   const std::string wanted = argv[1];
   const size_t name_length = std::min(wanted.find('='), wanted.size());
   set("FAILURE", "error");  // So that failures are logged though the program handles them.
 
-  for (const Rows& rows : {nic_rows(), peer_rows(), control_rows(), program_rows(), soak_rows()}) {
+  for (const Rows& rows :
+       {nic_rows(), peer_rows(), control_rows(), program_rows(), failover_rows(), soak_rows()}) {
     for (const Row& row : rows) {
       if (row.name != wanted.substr(0, name_length)) continue;
       int count = row.count;

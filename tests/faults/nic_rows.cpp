@@ -29,7 +29,8 @@ Row pauses_with_device_open(const std::string& kind) {
             }
             job.survive(kind, kPastRetriesMs, count);
             for (const int rank : job.ranks()) {
-              require(job.status(rank).verbs.domains == 1, "the device was opened again");
+              require(job.status(rank).verbs.domains <= (devices_of(rank).spare.empty() ? 1 : 2),
+                      "the device was opened again");
             }
             job.end();
           }};

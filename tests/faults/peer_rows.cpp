@@ -84,6 +84,17 @@ void killed_in_recovery(int count) {
   }
 }
 
+// Its home address is silent, so only a call to its spare can show that it has died.
+void killed_after_move(int) {
+  Job job(3);
+  start_with_victim(job);
+  job.drive_away(kVictim, "gone", 30);
+  await_calm();
+  job.await_traffic();
+  job[kVictim].kill();
+  require_only_victim_to_fail(job);
+}
+
 // The survivors are idle until the newcomer listens, so their first calls reach it.
 void killed_and_replaced(int) {
   set("CONTROL_PORTS", "31000-31999");  // A port that the kernel chose could not be taken at once.
@@ -93,7 +104,7 @@ void killed_and_replaced(int) {
   const uint16_t port = control_address(job, kVictim).port;
   job[kVictim].kill();
   set("CONTROL_PORTS", std::to_string(port));
-  Process newcomer(0, 1, job.lanes(), device_of(kVictim));
+  Process newcomer(0, 1, job.lanes(), devices_of(kVictim));
   newcomer.ask([](Rank& rank) { rank.open(true); });
 
   job.ask_all([](Rank& rank) { rank.flowing = true; });
@@ -224,17 +235,12 @@ enum class Store : uint8_t { kShortPut, kZeroCopyPut, kAtomic, kFetch };
 
 constexpr size_t kRegion = 64;
 
-struct Bait {
-  uint64_t address;
-  PackedKey key;
-};
-
 // A region in the middle of zeroed memory, all of which is registered as another region.
-Bait lay_bait(Rank& rank, Flaw flaw) {
+Remote lay_bait(Rank& rank, Flaw flaw) {
   rank.memories.clear();
   const Memory& around = rank.memories.emplace_back(rank.node(), 3 * kRegion);
   Memory& region = rank.memories.emplace_front(rank.node(), around.data() + kRegion, kRegion - 4);
-  Bait bait{region.address(), region.packed_key()};
+  Remote bait{region.address(), region.packed_key()};
   if (flaw == Flaw::kUnknownRegion) bait.key[5] ^= 1;
   if (flaw == Flaw::kBeforeRegion) bait.address -= 8;
   if (flaw == Flaw::kPastRegion) bait.address += kRegion - 8;  // Half of it is inside.
@@ -246,7 +252,7 @@ Bait lay_bait(Rank& rank, Flaw flaw) {
 }
 
 // On an endpoint of its own, which shares its channel with the mix.
-void take_bait(Rank& rank, const Bait& bait, Store store) {
+void take_bait(Rank& rank, const Remote& bait, Store store) {
   Node& node = rank.node();
   const Nodes nodes{&node};
   const Endpoint owner = node.connect(rank.lane_to(1).address);
@@ -283,7 +289,7 @@ void bad_frame(int count) {
   for (int round = 0; round < 16 * count; ++round) {
     const auto flaw = static_cast<Flaw>(round % 4);
     const auto store = static_cast<Store>(round / 4 % 4);
-    const Bait bait = job[1].ask([=](Rank& rank) { return lay_bait(rank, flaw); });
+    const Remote bait = job[1].ask([=](Rank& rank) { return lay_bait(rank, flaw); });
     if (round % 5 == 0) strike("reset", device_of(round), 30);
     job[0].ask([=](Rank& rank) { take_bait(rank, bait, store); });
     job.await_traffic();
@@ -311,6 +317,7 @@ Rows peer_rows() {
   return {{"killed-peer", 2, killed_peer},
           {"killed-idle-peer", 1, killed_idle_peer},
           {"killed-in-recovery", 2, killed_in_recovery},
+          {"killed-after-move", 1, killed_after_move},
           {"killed-and-replaced", 1, killed_and_replaced},
           {"fork", 1, forks},
           stopped("stopped-peer", stop_in_traffic),

@@ -31,7 +31,19 @@ Owned<void*> map_shared(size_t length) {
   return {pages, [length](void* mapped) { munmap(mapped, length); }};
 }
 
-Process::Process(int index, int size, Lanes& lanes, const std::string& device)
+Devices::Devices(const std::string& word) : home(word.substr(0, word.find_first_of("+,"))) {
+  if (home == word) return;
+  spare = word.substr(home.size() + 1);
+  stands_by = word[home.size()] == '+';
+}
+
+void Devices::set_environment() const {
+  const std::string allowed = home + (spare.empty() || stands_by ? "" : ":1," + spare) + ":1";
+  setenv("UCX_NET_DEVICES", allowed.c_str(), 1);
+  if (stands_by) setenv("UCX_REBOUND_STANDBY_DEVICES", spare.c_str(), 1);
+}
+
+Process::Process(int index, int size, Lanes& lanes, const Devices& devices)
     : name_("rank " + std::to_string(index)),
       output_(checked(memfd_create("output", MFD_CLOEXEC), "memfd_create")),
       orders_(socket_pair()),
@@ -39,7 +51,7 @@ Process::Process(int index, int size, Lanes& lanes, const std::string& device)
         fcntl(output_.get(), F_SETFL, O_APPEND);
         dup2(output_.get(), STDOUT_FILENO);
         dup2(output_.get(), STDERR_FILENO);
-        setenv("UCX_NET_DEVICES", (device + ":1").c_str(), 1);
+        devices.set_environment();
         outages().printed = true;
         // Not destroyed by an exception: closing could wait out the very fault that it is about.
         static Rank& rank = *new Rank(index, size, lanes);

@@ -15,11 +15,22 @@ Fd checked(int fd, const std::string& call);
 // Zeroed pages, which forked processes share.
 Owned<void*> map_shared(size_t length);
 
+// The devices of a rank, which uses the first port of each.
+struct Devices {
+  // From HOME, HOME+STANDBY, or HOME,OTHER for two that UCX_NET_DEVICES allows.
+  explicit Devices(const std::string& word);
+  // For the module that this process will load.
+  void set_environment() const;
+
+  std::string home;
+  std::string spare;  // Empty if it has none.
+  bool stands_by = false;
+};
+
 // A rank, as the test sees it from outside.
 class Process {
  public:
-  // The rank will use the first port of `device`.
-  Process(int index, int size, Lanes& lanes, const std::string& device);
+  Process(int index, int size, Lanes& lanes, const Devices& devices);
   // Prints the rank's last lines, if the row is failing.
   ~Process();
 

@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::array kHeadStartMs{0, 25, -1, 50, 70, 35, -4, 60, 80};
 constexpr int kRounds = 1 + kHeadStartMs.size();
+constexpr int kRegions = 20;
+constexpr size_t kRegionLength = 300'000;
 
 // That the step ends only after the reset shows that the reset struck it.
 void meet_held_reset(const std::function<void()>& step, bool needs_device) {
@@ -86,38 +88,9 @@ void at_connect(Job& job, int round) {
 
 // Both ends of a get are registered just then.
 void at_registration(Job& job, int round) {
-  constexpr size_t kLength = 300'000;
   race_with_reset(
-      round,
-      [&] {
-        job.ask_all([=](Rank& rank) {
-          rank.memories.clear();
-          for (int i = 0; i < 20; ++i)
-            rank.memories.emplace_back(rank.node(), kLength, rank.index * 7);
-        });
-      },
-      false);
-  for (int i = 0; i < 20; ++i) {
-    struct Remote {
-      uint64_t address;
-      PackedKey key;
-    };
-    const Remote remote = job[1].ask([i](Rank& rank) {
-      const Memory& memory = *std::next(rank.memories.begin(), i);
-      return Remote{memory.address(), memory.packed_key()};
-    });
-    job[0].ask([=](Rank& rank) {
-      const Memory& local = *std::next(rank.memories.begin(), i);
-      const Endpoint ep = rank.node().connect(rank.lane_to(1).address);
-      const Key key = unpack(rank.node(), remote.key);
-      const uct_iov_t iov = local.iov(0, kLength);
-      submit({&rank.node()}, [&] {
-        return uct_ep_get_zcopy(ep.get(), &iov, 1, remote.address, key->rkey, nullptr);
-      });
-      check(flush({&rank.node()}, ep.get()));
-      require(local.bytes() == Bytes(kLength, 7), "a get from new memory is wrong");
-    });
-  }
+      round, [&] { register_regions(job); }, false);
+  get_regions(job);
 }
 
 // Settling is a flush, which alone must bring the target's memory up to date.
@@ -168,21 +141,12 @@ void when_idle(Job& job, int round) {
   rank.collect();
 }
 
-// Rank 1 gets no order, and has no time-out: only its event descriptor can wake it.
 void while_asleep(Job& job, int round) {
   job.settle();
   const int resumed = job.status(0).resumed;
   strike("reset-all", device_of(0), 30);
   if (round % 2 == 0) job.await("recovery", [&] { return job.status(0).resumed > resumed; });
-  const Lane& lane = job.lanes()[0][1];
-  const uint64_t received = lane.received;
-  job[0].ask([](Rank& rank) {
-    for (const uint64_t accepted = rank.lane_to(1).accepted;
-         rank.lane_to(1).accepted == accepted;) {
-      rank.mixes.at(1).step();
-    }
-  });
-  job.await("the sleeper to wake", [&] { return lane.received > received; });
+  wake_sleeper(job);
 }
 
 // Returns the old one.
@@ -269,6 +233,50 @@ void descriptors(int) {
 }
 
 }  // namespace
+
+void register_regions(Job& job) {
+  job.ask_all([](Rank& rank) {
+    rank.memories.clear();
+    for (int i = 0; i < kRegions; ++i) {
+      rank.memories.emplace_back(rank.node(), kRegionLength, rank.index * 7);
+    }
+  });
+}
+
+Remote remote_region(Job& job, int rank, int index) {
+  return job[rank].ask([index](Rank& self) {
+    const Memory& memory = *std::next(self.memories.begin(), index);
+    return Remote{memory.address(), memory.packed_key()};
+  });
+}
+
+void get_regions(Job& job) {
+  for (int i = 0; i < kRegions; ++i) {
+    job[0].ask([i, remote = remote_region(job, 1, i)](Rank& rank) {
+      const Memory& local = *std::next(rank.memories.begin(), i);
+      const Endpoint ep = rank.node().connect(rank.lane_to(1).address);
+      const Key key = unpack(rank.node(), remote.key);
+      const uct_iov_t iov = local.iov(0, kRegionLength);
+      submit({&rank.node()}, [&] {
+        return uct_ep_get_zcopy(ep.get(), &iov, 1, remote.address, key->rkey, nullptr);
+      });
+      check(flush({&rank.node()}, ep.get()));
+      require(local.bytes() == Bytes(kRegionLength, 7), "a get from new memory is wrong");
+    });
+  }
+}
+
+void wake_sleeper(Job& job) {
+  const Lane& lane = job.lanes()[0][1];
+  const uint64_t received = lane.received;
+  job[0].ask([](Rank& rank) {
+    for (const uint64_t accepted = rank.lane_to(1).accepted;
+         rank.lane_to(1).accepted == accepted;) {
+      rank.mixes.at(1).step();
+    }
+  });
+  job.await("the sleeper to wake", [&] { return lane.received > received; });
+}
 
 Rows program_rows() {
   return {in_new_jobs("reset-at-start-up", at_start_up),

@@ -18,6 +18,7 @@ Rows nic_rows();
 Rows peer_rows();
 Rows control_rows();
 Rows program_rows();
+Rows failover_rows();
 Rows soak_rows();
 
 // Sets UCX_REBOUND_`name` for the jobs that follow.
@@ -34,6 +35,21 @@ inline std::chrono::seconds shorten_timeout() {
 
 // Requires that the rank has logged one failed endpoint, and that the line has these words.
 void require_one_error(const Process& process, const std::vector<std::string>& words);
+
+// Each rank registers new regions, and rank 0 gets those of rank 1 into its own.
+void register_regions(Job& job);
+void get_regions(Job& job);
+
+// What a peer needs to reach a region.
+struct Remote {
+  uint64_t address;
+  PackedKey key;
+};
+Remote remote_region(Job& job, int rank, int index);
+
+// Rank 0 sends one message. Rank 1 gets no order, and has no time-out: only its event descriptor
+// can wake it.
+void wake_sleeper(Job& job);
 
 // Where the rank takes handshakes.
 rebound::protocol::InterfaceAddress control_address(Job& job, int rank);

@@ -120,6 +120,27 @@ void resets_in_a_row(int count) {
   });
 }
 
+// Each round is a move away and one back, under traffic. The ranks take turns.
+void moves_in_a_row(int count) {
+  set("FAILBACK_DELAY", "0");
+  int moves = 0;
+  soak(count, [&](Job& job, int goal) {
+    for (; moves < goal; moves += 2) {
+      const int rank = moves / 2 % 2;
+      // Transfers wait for the end of a reset, so that cannot be held.
+      if (moves / 4 % 3 == 2) {
+        job.survive("reset", 30, 1);
+        job.await_return(0);
+        job.await_return(1);
+      }
+      job.drive_away(rank, "port-flap", kHeld);
+      job.await_traffic();
+      release();
+      job.await_return(rank);
+    }
+  });
+}
+
 // hns-emu draws all faults but the last, and does not wait for recovery between them. Its log is in
 // the current folder.
 void mixed_faults(int count, uint32_t last_ms) {
@@ -161,6 +182,7 @@ Usage own_usage() {
 
 Rows soak_rows() {
   return {{"resets-in-a-row", 60, resets_in_a_row},
+          {"moves-in-a-row", 60, moves_in_a_row},
           {"mixed-faults", 100, [](int count) { mixed_faults(count, 100); }},
           {"mixed-faults-and-longest-reset", 100, [](int count) { mixed_faults(count, 210'000); }}};
 }

@@ -7,7 +7,7 @@ target_link_libraries(settings_exchange PRIVATE PkgConfig::UCX PkgConfig::VERBS 
 set_target_properties(settings_exchange PROPERTIES ENABLE_EXPORTS ON)
 
 # Each function test_CASE in each of these scripts is the test settings.SCRIPT.CASE.
-foreach(script control manual roce startup values)
+foreach(script control failover manual roce startup values)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
   file(STRINGS ${script} cases REGEX "^test_")
   string(REGEX MATCHALL "test_[a-z0-9_]+" cases "${cases}")

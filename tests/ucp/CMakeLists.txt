@@ -45,7 +45,29 @@ endforeach()
 # Work in flight on each device in turn shows that both carry data.
 foreach(device hns_0 hns_1)
   add_ucp_test(ucp.rails.${device} ucx scenario rails 5 0 --devices 2 --target ${device})
+  set_property(TEST ucp.rails.${device} APPEND PROPERTY ENVIRONMENT UCX_REBOUND_FAILOVER=n)
 endforeach()
+
+# Each reset moves the traffic to the other device, and it moves back before the next.
+function(add_moving_scenario name label scenario recoveries operations)
+  add_ucp_test(${name} ${label} scenario ${scenario} ${recoveries} ${operations}
+    --devices 2 --target hns_0 --cut-ip)
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT UCX_REBOUND_FAILBACK_DELAY=0 ${ARGN})
+endfunction()
+
+set(standby UCX_NET_DEVICES=hns_0:1,lo UCX_REBOUND_STANDBY_DEVICES=hns_1)
+add_moving_scenario(ucp.failover.rails ucx rails 5 0)
+add_moving_scenario(ucp.failover.old_keys ucx old_keys 5 0 ${standby})
+foreach(name rails old_keys flag last_byte opcodes late_memory both_away killed_peers rendezvous
+    client_server wakeup stream threads contexts)
+  set(settings ${standby})
+  if(name STREQUAL rails)
+    set(settings "")
+  endif()
+  add_moving_scenario(ucp.soak.failover.${name} soak ${name} 40 0 ${settings})
+endforeach()
+add_moving_scenario(ucp.soak.failover.fetch_add64 soak fetch_add64 40 1000000 ${standby})
+add_moving_scenario(ucp.soak.failover.forced_close soak forced_close 40 200 ${standby})
 
 add_ucp_test(ucp.perftest ucx perftest together)
 # Before 1.16, UCP's threshold for puts is a constant.

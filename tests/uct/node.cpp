@@ -37,6 +37,10 @@ ucs_log_func_rc_t watch_log(const char*, unsigned, const char*, ucs_log_level_t 
   if (std::strstr(text.data(), " paused: ")) {
     ++outages().paused;
     outages().by_access_error += std::strstr(text.data(), "access") != nullptr;
+  } else if (std::strstr(text.data(), " moves to ")) {
+    ++outages().moved;
+  } else if (std::strstr(text.data(), " is back on ")) {
+    ++outages().returned;
   } else if (const char* replayed = std::strstr(text.data(), " ms, ")) {
     outages().replayed += std::strtol(replayed + 5, nullptr, 10);
     ++outages().resumed;
@@ -108,7 +112,7 @@ Node::Node(const Options& options)
     : stock_(options.stock), component_(find_component(stock_ ? "ib" : "rebound")) {
   const char* transport = stock_ ? "rc_verbs" : "rebound";
   const char* named = options.port ? options.port : getenv("UCX_NET_DEVICES");
-  const std::string port = named ? named : "hns_0:1";
+  const std::string port = named ? std::string(named, std::strcspn(named, ",")) : "hns_0:1";
   const std::string device = port.substr(0, port.find(':'));
   const auto md_config = make<uct_md_config_t*>(
       [&](auto* out) { return uct_md_config_read(component_, nullptr, nullptr, out); },

@@ -30,6 +30,8 @@ long count_entries(const char* folder);
 struct Outages {
   std::atomic<int> paused = 0;
   std::atomic<int> resumed = 0;
+  std::atomic<int> moved = 0;     // Away from the home port,
+  std::atomic<int> returned = 0;  // and back.
   std::atomic<long> replayed = 0;
   std::atomic<int> by_access_error = 0;
   std::atomic<int> errors = 0;
@@ -59,7 +61,7 @@ class Node {
   struct Options {
     bool handles_errors = true;
     size_t alignment = 1;
-    const char* port = nullptr;  // By default UCX_NET_DEVICES, or else hns_0:1.
+    const char* port = nullptr;  // By default the first of UCX_NET_DEVICES, or else hns_0:1.
     bool stock = false;          // On rc_verbs, to compare with.
   };
 

@@ -86,6 +86,7 @@ Pinning Channel::need(Pin& pin) {
 
 Pinning Channel::need(Region& region, const Regions::Access& regions) {
   const Pinning pinning = need(region.pin());
+  if (pinning == Pinning::kLater) regions.note_need_on(link_->pins());
   return pinning == Pinning::kUnmapped && regions.narrow(region) ? need(region.pin()) : pinning;
 }
 

@@ -64,10 +64,25 @@ bool Regions::Access::narrow(Region& region) const {
   return true;
 }
 
+void Regions::Access::note_need_on(Pins& pins) const {
+  if (&pins != &regions_.pins_) regions_.stand_in_ = pins.shared_from_this();
+}
+
 Pinning Regions::ensure(Region& region) {
-  const Pinning result = region.pin().ensure();
+  const Pinning result = ensure_on(pins_, region);
+  if (result != Pinning::kLater) return result;
+  std::unique_lock lock(lock_);
+  const std::shared_ptr<Pins> stand_in = stand_in_;
+  lock.unlock();
+  if (!stand_in || ensure_on(*stand_in, region) != Pinning::kDone) return result;
+  region.pin().prefer(region.pin().on(*stand_in));
+  return Pinning::kDone;
+}
+
+Pinning Regions::ensure_on(Pins& pins, Region& region) {
+  const Pinning result = region.pin().on(pins).ensure();
   const bool narrowed = result == Pinning::kUnmapped && Access(*this).narrow(region);
-  return narrowed ? region.pin().ensure() : result;
+  return narrowed ? region.pin().on(pins).ensure() : result;
 }
 
 }  // namespace rebound::transport

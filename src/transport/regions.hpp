@@ -63,7 +63,8 @@ class Regions {
   // asked for its hardware key, by generation.
   std::vector<uint64_t> remove(Region& region);
 
-  // Registers the region in this epoch, if that has not happened yet. It can block.
+  // Registers the region in this epoch, if that has not happened yet. It can block. While the
+  // device is away, it does so on the one that last had to stand in.
   Pinning ensure(Region& region);
 
   // Keeps every region in place while a peer's request is served.
@@ -74,6 +75,8 @@ class Regions {
     Region* find(uint64_t id) const;
     // A shared pin can have lost parts that this region does not use. False if it has its own.
     bool narrow(Region& region) const;
+    // A link on that device has had to wait for a region.
+    void note_need_on(Pins& pins) const;
     // The hardware key of a region whose pin on that device is ready.
     static uint32_t grant(Region& region, Pins& pins, uint64_t generation);
 
@@ -83,8 +86,11 @@ class Regions {
   };
 
  private:
+  Pinning ensure_on(Pins& pins, Region& region);
+
   Pins& pins_;
   Lock lock_;
+  std::shared_ptr<Pins> stand_in_;
   std::deque<Region> slots_;
   std::vector<uint32_t> free_;
 };

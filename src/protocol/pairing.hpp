@@ -44,7 +44,8 @@ class Pairing {
   size_t far_rail_of(const PortAddress& port) const;
 
   void fail(Pair pair, uint64_t link);
-  // The last link that failed and is not pardoned, or zero.
+  // The last link that failed and is not pardoned, on that pair or on any, or zero.
+  uint64_t failure(Pair pair) const;
   uint64_t last_failure() const;
   void pardon();
 
@@ -53,7 +54,6 @@ class Pairing {
 
   RailState far_rail(Pair pair) const;
   bool reaches(Pair pair) const;
-  uint64_t failure(Pair pair) const;
   int fresh_rails(Pair pair) const;
   Rank rank(Pair pair) const;
   void raise(uint64_t& known, uint64_t value);

@@ -33,7 +33,8 @@ Time Peer::step(Time now) {
   next_step_ = kNever;
   if (!ended_) {
     count_time(now);
-    if (rail_->running()) note_epoch(epoch_, rail_->links().queues()->epoch().id(), now);
+    if (rail_->running())
+      note_epoch(epochs_[near_rail()], rail_->links().queues()->epoch().id(), now);
     update_standing();
     read_channel(now);
     follow_call(now);
@@ -192,6 +193,7 @@ void Peer::advance(Time now) {
     return;
   }
   choose_rail(now);
+  if (now < retry_at_) return;
   if (handshake_.phase() == Phase::kFence) {
     if (lease_ && !rail_->running()) return await_rail(now);
     // A peer that sent to a destroyed QP would take that for a fault, so it is told first.
@@ -240,9 +242,7 @@ bool Peer::connect(Time now) {
     return false;
   }
   const protocol::Handshake::Far& far = handshake_.far();
-  const auto near = std::ranges::find(site_.rails, rail_, [](Rail& rail) { return &rail; });
-  linked_ = {{static_cast<size_t>(near - site_.rails.begin()), pairing_.far_rail_of(far.end.port)},
-             handshake_.link()};
+  linked_ = {{near_rail(), pairing_.far_rail_of(far.end.port)}, handshake_.link()};
   link.connect(far.end, linked_.link);
   far_holds_ = linked_.link;
   forget_old_qps();

@@ -136,6 +136,7 @@ class Peer final : public Stallable,
   std::optional<uint32_t> reusable_qp() const;
 
   // peer_moves.cpp
+  size_t near_rail() const;
   void update_standing();
   void hear_standing(const protocol::Standing& standing);
   void judge_pairs(Time now);
@@ -148,6 +149,7 @@ class Peer final : public Stallable,
   Word word() const;
   Word word_of_link() const;
   protocol::Greeting greeting();
+  void note_told(const Word& word);
   void hear(const protocol::Greeting& greeting, Time now);
   void hear_of_link(const protocol::Greeting& greeting, Time now);
 
@@ -215,8 +217,8 @@ class Peer final : public Stallable,
   Duration tried_{};  // The part of that since either side last had a new epoch, for the back-off.
   bool counting_ = true;  // The time since the last step is such.
   bool trying_ = true;    // It is, or else it still calls for a back-off.
-  uint32_t epoch_ = 0;
-  uint32_t far_epoch_ = 0;
+  std::array<uint32_t, protocol::kMaxRails> epochs_{};
+  std::array<uint32_t, protocol::kMaxRails> far_epochs_{};
   Time stepped_;
   Time next_step_;
   Time up_since_;

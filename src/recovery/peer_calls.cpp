@@ -169,7 +169,7 @@ void Peer::follow_call(Time now) {
     // The peer's last frames may not have been acked, so it must get the final count.
     if (!lost || !owes_count_) give_up(Fault::kPeerLeft, "the interface closed");
   } else if (state == Call::State::kAnswered) {
-    if (reply.names_link()) told_ = said_;
+    if (reply.names_link()) note_told(said_);
     hear(reply, now);
   } else if (state == Call::State::kIncompatible) {
     give_up(Fault::kBroken,

@@ -11,6 +11,11 @@ constexpr Duration kHeadStart = 3ms;
 
 }  // namespace
 
+size_t Peer::near_rail() const {
+  return std::ranges::find(site_.rails, rail_, [](Rail& rail) { return &rail; }) -
+         site_.rails.begin();
+}
+
 void Peer::update_standing() {
   std::array<protocol::RailState, protocol::kMaxRails> rails;
   std::ranges::transform(site_.rails, rails.begin(), &Rail::state);
@@ -75,7 +80,8 @@ void Peer::choose_rail(Time now) {
     }
     const char* reset = down ? rail_->probe() : "";
     stop(reset ? reset : "the port is down", now);
-    retry_at_ = now;
+    // If even the best pair has failed, they all may again, and at once.
+    retry_at_ = pairing_.failure(best) == 0 ? now : now + backoff(tried_);
   }
   if (lease_) {
     if (!down || (lease_->link->number() != 0 && !pairing_.far_moves())) return;

@@ -70,11 +70,16 @@ Greeting Peer::answer(const Greeting& greeting, Time now) {
     if (const Word mine = word(); !leaving_) {
       if (std::exchange(said_, mine) != mine) dial_at_ = now + reply_patience();
       // A caller that knows the link's number calls again if it misses this reply.
-      if (greeting.names_link() && greeting.offer.link >= mine.link) told_ = mine;
+      if (greeting.names_link() && greeting.offer.link >= mine.link) note_told(mine);
     }
   }
   wake();
   return this->greeting();
+}
+
+// A word that names no link takes nothing back. Forgetting the last one would make it news again.
+void Peer::note_told(const Word& word) {
+  if (word.link != 0) told_ = word;
 }
 
 void Peer::hear(const Greeting& greeting, Time now) {
@@ -116,7 +121,8 @@ void Peer::hear_of_link(const Greeting& greeting, Time now) {
   const bool fault = greeting.reason == Greeting::Reason::kFault;
   const bool current = greeting.offer.link >= handshake_.link();
   if (offers) {
-    note_epoch(far_epoch_, greeting.offer.end.epoch, now);
+    const protocol::LinkEnd& end = greeting.offer.end;
+    note_epoch(far_epochs_[pairing_.far_rail_of(end.port)], end.epoch, now);
     handshake_.hear(greeting.offer, greeting.counts);
   } else {
     handshake_.catch_up(greeting.offer.link);

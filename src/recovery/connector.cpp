@@ -11,6 +11,8 @@ namespace {
 
 // Peers that have just connected, as in a job's start-up, are not checked.
 constexpr Duration kCheckAfter = 1s;
+// Longer than a move takes.
+constexpr Duration kAlert = 10ms;
 
 }  // namespace
 
@@ -64,8 +66,17 @@ Time Connector::step(Time now) {
 
   bool busy = site_.paused != 0 || site_.agenda.has_ready();
   site_.calling.for_each([&](const Peer& peer) { busy = busy || !peer.holds_call(); });
-  interface_.want_cpu(busy);
+  interface_.want_cpu(busy || now < alert_until_);
+  if (now < alert_until_) next = std::min(next, alert_until_);
   return attendant_.has_event() ? now : std::min(next, site_.agenda.next(now));
+}
+
+// A move sleeps several times, in verbs and for the peer. If the program spins on the same core,
+// the thread would each time wait for the scheduler's next tick.
+void Connector::expect_move(Time now) {
+  if (site_.rails.size() == 1) return;
+  alert_until_ = now + kAlert;
+  interface_.want_cpu(true);
 }
 
 Time Connector::step_rails(Time now) {
@@ -100,6 +111,7 @@ void Connector::release_links(Rail& rail) {
 void Connector::on_health(protocol::Health before, protocol::Health after, Time now) {
   constexpr auto kPaused = protocol::Health::kPaused;
   if (site_.rails.size() == 1 && before != kPaused && after != kPaused) return;
+  expect_move(now);
   for (const auto& [token, peer] : peers_) {
     peer->try_afresh(now);
     peer->wake();
@@ -128,6 +140,7 @@ void Connector::on_pins_served() {
 
 // A port or an address has changed, so whatever has been failing is tried again at once.
 void Connector::on_news(Time now) {
+  expect_move(now);
   for (const auto& [token, peer] : peers_) {
     if (peer->settled()) continue;
     peer->try_afresh(now);
@@ -214,6 +227,7 @@ Greeting Connector::answer(const Greeting& greeting, Time now) {
     Peer& peer = *found->second;
     const Peer::Place place = peer.place(greeting);
     if (place == Peer::Place::kOlder) return short_answer(Greeting::Type::kFailed);
+    expect_move(now);
     if (place == Peer::Place::kSame) return peer.answer(greeting, now);
     if (site_.closing) return short_answer(Greeting::Type::kGoodbye);
     mark<"a peer calls about a newer channel">();

@@ -61,6 +61,7 @@ class Connector final : private Rail::Owner {
   void on_completion_event() override { attendant_.on_event(); }
   bool has_told_peers() const override;
 
+  void expect_move(Time now);
   Time step_rails(Time now);
   void take_notices(Time now);
   void check_peers(Time now);
@@ -82,6 +83,7 @@ class Connector final : private Rail::Owner {
   protocol::List<Peer, Rota> rota_;
   size_t checks_due_ = 0;
   Graveyard ended_;
+  Time alert_until_;
 
   std::atomic<bool> close_requested_ = false;
   std::atomic<bool> disowned_ = false;

@@ -22,6 +22,7 @@ EXTRA_SCRIPTS = {
     "scale": "perf/scale/report",
     "simulator": "perf/simulator-report",
     "fast path": "perf/fast_path/report",
+    "failover": "perf/failover/report",
     "pause": "perf/pause/report",  # Last, as it resets the rig's device.
 }
 EXTRA_PATIENCE_S = 300

@@ -82,9 +82,9 @@ void Peer::dial(Time now) {
   said_ = mine;
   const protocol::Pair route = call_route();
   called_ = route.far;
-  // Routing would choose the home port, as it knows nothing of what has failed.
-  const protocol::Ip& near = site_.rails[route.near].state().host;
-  const protocol::Ip from = near == site_.home().state().host ? protocol::Ip{} : near;
+  // Routing knows neither what has failed nor which port is this interface's home.
+  const bool has_others = site_.control.address().hosts[1] != protocol::Ip{};
+  const protocol::Ip from = has_others ? site_.rails[route.near].state().host : protocol::Ip{};
   dialed_ = now;
   try {
     call_ = site_.control.call(from, far_host(called_), channel_->far().port, greeting());

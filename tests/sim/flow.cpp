@@ -273,6 +273,15 @@ bool Flow::is_unhindered() const {
   });
 }
 
+// A refusal at an address that has never answered proves nothing.
+bool Flow::has_left_unseen() const {
+  const auto cut_off = [](const Program& program) {
+    return program.rails[0]->lost_until != Time();
+  };
+  return job_.outage.struck() && job_.options.control_over_nic && target.left() &&
+         (cut_off(target) || cut_off(*initiator_));
+}
+
 bool Flow::justified() const {
   const Job::Outage& outage = job_.outage;
   const bool starved = troubled() && outage.trouble == Trouble::kNoLockedMemory;
@@ -284,7 +293,7 @@ bool Flow::justified() const {
       return target.left() && (!target.said_goodbye || troubled() || used_at_ >= target.left_at ||
                                !ledger.all_seen() || oldest_transfer() || checked_);
     case Fault::kTimedOut:
-      return troubled() && now() >= outage.begin + job_.options.timeout / 2;
+      return (troubled() || has_left_unseen()) && now() >= outage.begin + job_.options.timeout / 2;
     case Fault::kBroken:  // The peer has given up.
       return starved || (troubled() && now() >= outage.begin + job_.options.timeout / 2);
     default:

@@ -89,6 +89,7 @@ class Flow : public transport::Sender, public rebound::protocol::Hook<Waiting> {
   bool troubled() const;
   bool waits_for_fence() const;
   bool excused() const;
+  bool has_left_unseen() const;
   bool justified() const;
 
   Job& job_;

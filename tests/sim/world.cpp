@@ -129,6 +129,7 @@ class World final : public Run {
   void give_work(uint32_t most);
   void meet_everyone();
   void sit_out_outage();
+  void expect_back_off(Duration time);
   void expect_homecoming();
   void expect_stillness();
   void expect_damping();
@@ -193,10 +194,20 @@ void World::sit_out_outage() {
     });
     job_.network.lossy = true;
   }
-  scheduler_.sleep(dice().spread(1s, options_.timeout));
+  expect_back_off(dice().spread(1s, options_.timeout));
   give_work(2);
   if (outage.end < outage.begin + 1h) calm_at_ = std::max(calm_at_, outage.end + 20ms);
   patience_ += 4 * options_.timeout;
+}
+
+void World::expect_back_off(Duration time) {
+  for (Node& node : job_.nodes) node.process.usage.calls_made = 0;
+  scheduler_.sleep(time);
+  for (const Node& node : job_.nodes) {
+    const uint64_t calls = node.process.usage.calls_made;
+    SIM_REQUIRE(calls <= node.programs.size() * job_.nodes.size() * (300 + time / 30ms),
+                "%s makes %lu calls in an outage", node.process.name.c_str(), calls);
+  }
 }
 
 void World::expect_homecoming() {
@@ -218,6 +229,8 @@ void World::expect_homecoming() {
 // Where a channel has another pair of ports, each return takes twice as long as the last.
 void World::expect_damping() {
   if (options_.troubles != std::vector{Trouble::kFlapping} || options_.failback_delay == 0s) return;
+  // Finding that pair by trial takes more offers.
+  if (options_.wiring == Options::Wiring::kIsolated && !options_.knows_subnets) return;
   const auto returns =
       std::bit_width(static_cast<uint64_t>(flapped_for_ / options_.failback_delay));
   for_each_program([&](const Program& one) {
@@ -250,7 +263,8 @@ void World::ration_qps() {
   };
 }
 
-// It can park links of its own, or a peer that it has work with can park one on that device.
+// It can park links of its own, or a peer that it has work with can park one on that device. A
+// plea names only a home address, so the second is not promised where links can move.
 bool World::can_get_qp(Device& device, const Process& process) {
   const Node& node = *std::ranges::find(job_.nodes, &process, [](Node& n) { return &n.process; });
   size_t own = 0;
@@ -266,7 +280,8 @@ bool World::can_get_qp(Device& device, const Process& process) {
                       flow->busy_between(process, *far->home->process);
              });
   }
-  return own >= node.programs.size() || (helped && node.programs.size() == 1);
+  return own >= node.programs.size() ||
+         (helped && node.programs.size() == 1 && options_.most_nics == 1);
 }
 
 void World::direct() {
@@ -285,8 +300,10 @@ void World::direct() {
       options_.fatal_early ? ", early DEVICE_FATAL" : "",
       options_.lies_early ? ", early false success" : "", options_.limits.queue_depth,
       options_.limits.shared_depth, options_.control_over_nic ? "; calls go over the NIC" : "");
-  SIM_TRACE("up to %u NICs, wiring %d, failback after %g s; the last host has release %d",
+  SIM_TRACE("up to %u NICs, wiring %d%s%s, failback after %g s; the last host has release %d",
             options_.most_nics, static_cast<int>(options_.wiring),
+            options_.knows_subnets ? "" : ", subnets unknown",
+            options_.has_gateway ? ", a gateway" : "",
             std::chrono::duration<double>(options_.failback_delay).count(),
             static_cast<int>(options_.last_release));
   const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };

@@ -104,7 +104,8 @@ class Network::Line final : public rebound::recovery::Control {
     network_.check_final(greeting);
     network_.follow_offer(greeting, home_);
     const End to = network_.ends_.at(host);
-    const End source = network_.source(process.host, alone_ ? home_.control_address() : from, to);
+    const End source =
+        network_.source(process.host, from == Ip{} && alone_ ? home_.control_address() : from, to);
     auto call = std::make_unique<OpenCall>(process.usage);
     call->exchange = std::make_shared<Exchange>(Exchange{call.get(), source, to, greeting});
     SIM_TRACE("calls %s from %s: %s", to.name(), source.name(), describe(greeting).c_str());

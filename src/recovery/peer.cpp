@@ -78,6 +78,7 @@ void Peer::stumble(const std::exception& error, Time now) {
     // On RoCE, connecting resolves the far address.
     if (linked_.link == handshake_.link()) pairing_.fail(linked_.pair, linked_.link);
     stop("", now);
+    seeking_since_ = kNever;  // It has had its turn at a QP.
   }
   rail_->probe();
   rail_->suspect();

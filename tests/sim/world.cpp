@@ -182,8 +182,9 @@ void World::sit_out_outage() {
     scheduler_.sleep(std::max(calm_at_, now()) - now());
     job_.network.lossy = false;
     give_work(3);
-    // Until a reset shows, each verb on that device blocks the background thread for a second.
-    scheduler_.sleep(outage.stuck.empty() ? 1s : 5s);
+    // Until a reset shows, verbs on that device block the background thread for seconds.
+    const bool blocks = outage.trouble == Trouble::kGone || outage.trouble == Trouble::kStuck;
+    scheduler_.sleep(blocks ? 5s : 1s);
     await([this]() -> std::string {
       for (Flow& flow : job_.flows) {
         const char* awaited = flow.is_unhindered() ? flow.awaits() : nullptr;
@@ -200,13 +201,15 @@ void World::sit_out_outage() {
   patience_ += 4 * options_.timeout;
 }
 
+// A link that connects and carries nothing lasts for the NIC's retries, which pace its calls.
 void World::expect_back_off(Duration time) {
-  for (Node& node : job_.nodes) node.process.usage.calls_made = 0;
+  for (Node& node : job_.nodes) node.process.usage.calls_made = node.process.usage.links = 0;
   scheduler_.sleep(time);
   for (const Node& node : job_.nodes) {
-    const uint64_t calls = node.process.usage.calls_made;
-    SIM_REQUIRE(calls <= node.programs.size() * job_.nodes.size() * (300 + time / 30ms),
-                "%s makes %lu calls in an outage", node.process.name.c_str(), calls);
+    const Usage& usage = node.process.usage;
+    const uint64_t channels = node.programs.size() * job_.nodes.size();
+    SIM_REQUIRE(usage.calls_made <= channels * (300 + time / 30ms) + 2 * usage.links,
+                "%s makes %lu calls in an outage", node.process.name.c_str(), usage.calls_made);
   }
 }
 
@@ -512,8 +515,10 @@ Duration World::strike_process(Trouble trouble, Host& host, Duration length) {
 
 // Half of these end some time after the time-out, and the others never.
 Duration World::strike_for_long(Trouble trouble, Device& device) {
-  const bool ends =
-      trouble == Trouble::kLongPause || (trouble != Trouble::kNoLockedMemory && dice().one_in(2));
+  // Peers wait without limit for a host that was last heard to be in a pause.
+  const bool pauses =
+      trouble == Trouble::kLongPause || std::ranges::count(options_.troubles, Trouble::kPause) != 0;
+  const bool ends = trouble != Trouble::kNoLockedMemory && (pauses || dice().one_in(2));
   const Duration length = ends ? dice().spread(options_.timeout - 1s, 2 * options_.timeout) : 24h;
   Job::Outage& outage = job_.outage;
   if (trouble == Trouble::kCutOff) {

@@ -16,7 +16,8 @@ bool possible(const Greeting& greeting) {
 }
 
 bool possible(const Standing& standing) {
-  return standing.count <= kMaxRails && std::ranges::all_of(standing.rails, [](const auto& rail) {
+  return standing.count <= kMaxRails && !standing.unfenced.contains(0) &&
+         std::ranges::all_of(standing.rails, [](const auto& rail) {
            return rail.prefix <= 128 && rail.health <= Health::kPaused;
          });
 }

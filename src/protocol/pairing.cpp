@@ -31,8 +31,13 @@ bool share_subnet(const RailState& one, const RailState& other) {
 
 }  // namespace
 
-bool Pairing::paused() const {
-  return has_pause(own_) || has_pause(far_);
+bool Pairing::paused(Pair last) const {
+  const auto holds_up = [](const Standing& side, size_t rail) {
+    return has_pause(side) &&
+           (side.rails[0].health == Health::kPaused || side.rails[rail].health == Health::kPaused ||
+            std::ranges::none_of(rails_of(side), &RailState::usable));
+  };
+  return holds_up(own_, last.near) || holds_up(far_, last.far);
 }
 
 void Pairing::stand(std::span<const RailState> rails, const Range& unfenced) {
@@ -92,8 +97,8 @@ bool Pairing::reaches(Pair pair) const {
 }
 
 uint64_t Pairing::failure(Pair pair) const {
-  const uint64_t link = own_.failed[pair.near][pair.far];
-  return link > own_.pardon ? link : 0;
+  const uint64_t number = own_.failed[pair.near][pair.far];
+  return number > own_.pardon ? number : 0;
 }
 
 // A side's only rail is in every pair, and it does not tell when that has become steady.
@@ -138,14 +143,16 @@ size_t Pairing::far_rail_of(const PortAddress& port) const {
   return 0;
 }
 
-void Pairing::fail(Pair pair, uint64_t link) {
-  if (has_choice() && usable(pair)) raise(own_.failed[pair.near][pair.far], link);
+void Pairing::fail(Pair pair) {
+  const uint64_t last = last_failure();
+  if (!has_choice() || !usable(pair) || (last != 0 && failure(pair) == last)) return;
+  raise(own_.failed[pair.near][pair.far], std::max(last, own_.pardon) + 1);
 }
 
 uint64_t Pairing::last_failure() const {
   uint64_t last = 0;
   for (const auto& row : own_.failed) last = std::max(last, std::ranges::max(row));
-  return last > own_.pardon ? last : 0;
+  return has_choice() && last > own_.pardon ? last : 0;
 }
 
 void Pairing::pardon() {

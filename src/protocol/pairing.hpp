@@ -29,7 +29,8 @@ class Pairing {
   // Whether the peer's release knows of standings.
   bool far_moves() const { return far_.count != 0; }
   bool has_choice() const { return own_.count > 1 || far_.count > 1; }
-  bool paused() const;
+  // Whether a pause may be what keeps the channel from a link. The last was on that pair.
+  bool paused(Pair last) const;
 
   // Brings this side's standing up to date.
   void stand(std::span<const RailState> rails, const Range& unfenced);
@@ -43,8 +44,8 @@ class Pairing {
   bool improves(Pair to, Pair from) const;
   size_t far_rail_of(const PortAddress& port) const;
 
-  void fail(Pair pair, uint64_t link);
-  // The last link that failed and is not pardoned, on that pair or on any, or zero.
+  void fail(Pair pair);
+  // The number of the last that is not pardoned, on that pair or on any, or zero.
   uint64_t failure(Pair pair) const;
   uint64_t last_failure() const;
   void pardon();

@@ -33,8 +33,9 @@ struct Standing {
   uint64_t version;  // Rises when anything below `heard` changes. Greetings can pass each other.
   uint64_t heard;    // The hearer's version, as far as the sender knows it.
   Range unfenced;  // Around the sender's links that are set aside: their NIC may still be at work.
-  // The last link that failed for no known cause, by the sender's rail and then the hearer's. It
-  // counts only if it is above `pardon`. Both only rise, so the two sides can merge them.
+  // Numbers each pair's last failure that had no known cause, by the sender's rail and then the
+  // hearer's. It counts only if it is above `pardon`. Both only rise, so the two sides can merge
+  // them.
   std::array<std::array<uint64_t, kMaxRails>, kMaxRails> failed;
   uint64_t pardon;
   uint64_t count;  // Of rails. Zero: there is no standing.

@@ -103,8 +103,9 @@ bool Connector::destroy_links(Rail& rail) {
   return all;
 }
 
-void Connector::release_links(Rail& rail) {
-  for (const auto& [token, peer] : peers_) peer->release_links(rail);
+void Connector::release_links(Rail& rail, bool proven) {
+  const Time now = poller_.now();
+  for (const auto& [token, peer] : peers_) peer->release_links(rail, proven, now);
 }
 
 // With one rail, only a pause changes anything for a channel that is settled.

@@ -55,7 +55,7 @@ class Connector final : private Rail::Owner {
  private:
   void stop_links(Rail& rail, const std::string& cause, Time now) override;
   bool destroy_links(Rail& rail) override;
-  void release_links(Rail& rail) override;
+  void release_links(Rail& rail, bool proven) override;
   void on_health(protocol::Health before, protocol::Health after, Time now) override;
   void on_news(Time now) override;
   void on_completion_event() override { attendant_.on_event(); }

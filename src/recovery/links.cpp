@@ -116,7 +116,7 @@ void Links::release(LinkPtr link) {
   --links_;
 }
 
-void Links::prove_stopped(bool overdue) {
+bool Links::prove_stopped(bool overdue) {
   try {
     if (std::exchange(survivor_, false)) {
       mark<"a QP survives its destroy">();
@@ -128,12 +128,14 @@ void Links::prove_stopped(bool overdue) {
     lock.unlock();
     queues_->epoch().prove_working();
     proven_ = destroys_;
-    if (!shared) return;
+    if (!shared) return true;
     lock.lock();
     if (!failed.empty()) shared->reclaim(failed);
     if (running_ && shared->worn_out()) queues_->fail("shared receives have been lost");
+    return true;
   } catch (const std::runtime_error&) {
     if (!overdue || queues_->epoch().resetting()) throw;
+    return false;
   }
 }
 

@@ -42,8 +42,8 @@ class Links {
   void release(LinkPtr link);  // Only after the fence.
 
   // Ends the fence on a device that is not resetting, after destroy. Throws if it has to be tried
-  // again; once `overdue`, it makes do without proof.
-  void prove_stopped(bool overdue);
+  // again; once `overdue`, it returns false instead.
+  [[nodiscard]] bool prove_stopped(bool overdue);
   // Whether a proof has come since that destroy.
   bool proven(uint64_t destroy) const { return destroy <= proven_; }
 

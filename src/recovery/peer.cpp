@@ -57,7 +57,7 @@ Time Peer::step(Time now) {
   const bool far_stopped = call_ && call_->state == Call::State::kUnanswered;
   const bool stalled = up_ ? awaits_far_fence_ : !resting_;
   trying_ = (stalled || owes_news()) && !far_stopped && now >= excused_until_;
-  counting_ = trying_ && stalled && !pairing_.paused();
+  counting_ = trying_ && stalled && !pairing_.paused(linked_.pair);
   if (settled()) next_step_ = kNever;
   if (up_ && pairing_.last_failure() != 0) wake_by(probation_.ends());
   if (settled()) return next_step_;
@@ -76,9 +76,11 @@ void Peer::stumble(const std::exception& error, Time now) {
   if (retry_at_ == now) wake();
   if (handshake_.phase() == Phase::kConnect) {
     // On RoCE, connecting resolves the far address.
-    if (linked_.link == handshake_.link()) pairing_.fail(linked_.pair, linked_.link);
+    if (linked_.link == handshake_.link()) pairing_.fail(linked_.pair);
     stop("", now);
     seeking_since_ = kNever;  // It has had its turn at a QP.
+  } else if (handshake_.phase() == Phase::kCreate && !rail_->links().lacks_route()) {
+    leave_spare(now);
   }
   rail_->probe();
   rail_->suspect();
@@ -155,7 +157,7 @@ void Peer::stop(const std::string& cause, Time now) {
   const bool fruitless = retired_when_up_ == retired && !excused;
   if (fruitless) {
     const Duration wasted = std::min(now - up_since_, site_.timeout / 2);
-    if (!pairing_.paused()) waited_ += wasted;
+    if (!pairing_.paused(linked_.pair)) waited_ += wasted;
     tried_ += wasted;
   } else {
     waited_ = tried_ = 0s;
@@ -203,6 +205,7 @@ void Peer::advance(Time now) {
       return dial(now);
     }
     if (!fence()) return rail_->running() ? void() : await_rail(now);
+    if (ending_) return end(now);
     handshake_.fenced();
     choose_rail(now);
   }

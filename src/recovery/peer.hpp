@@ -60,7 +60,7 @@ class Peer final : public Stallable,
   // For a fence over all of a rail's links, in this order. No cause: it is not an outage.
   void stop(Rail& rail, const std::string& cause, Time now);
   bool destroy_links(Rail& rail);  // False if a QP is still there.
-  void release_links(Rail& rail);
+  void release_links(Rail& rail, bool proven, Time now);
 
   // Replaces the link, and holds `waiter` until every old one is fenced.
   void break_link(const FenceWaiter& waiter, Time now);
@@ -128,7 +128,7 @@ class Peer final : public Stallable,
   void fence_set_aside(Time now);
   bool fence(Lease& lease);
   bool destroy(Lease& lease);
-  void release(Lease& lease);
+  void release(Lease& lease, bool proven, Time now);
   void forget_released();
   bool far_unfenced(uint64_t link) const { return pairing_.far_unfenced().contains(link); }
   bool far_may_send(uint64_t link) const;
@@ -143,6 +143,7 @@ class Peer final : public Stallable,
   void choose_rail(Time now);
   void set_aside(Time now);
   void use(Rail& rail);
+  void leave_spare(Time now);
   void note_link_on(Rail* rail);
 
   // peer_words.cpp

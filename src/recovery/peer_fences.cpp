@@ -21,9 +21,9 @@ bool Peer::destroy_links(Rail& rail) {
   return all;
 }
 
-void Peer::release_links(Rail& rail) {
+void Peer::release_links(Rail& rail, bool proven, Time now) {
   for_each_lease([&](Lease& lease) {
-    if (&lease.rail == &rail) release(lease);
+    if (&lease.rail == &rail) release(lease, proven, now);
   });
   forget_released();
 }
@@ -75,11 +75,10 @@ bool Peer::fence(Lease& lease) {
   }
   // A channel that has timed out still deserves a few tries at the proof.
   lease.fence_began = std::min(lease.fence_began, stepped_);
-  if (!lease.destroyed || !rail.links().proven(*lease.destroyed)) {
-    const Duration taken = stepped_ - lease.fence_began;
-    rail.links().prove_stopped(taken >= site_.timeout / (waited_ >= site_.timeout ? 4 : 1));
-  }
-  release(lease);
+  const Duration patience = site_.timeout / (waited_ >= site_.timeout ? 4 : 1);
+  const bool proven = (lease.destroyed && rail.links().proven(*lease.destroyed)) ||
+                      rail.links().prove_stopped(stepped_ - lease.fence_began >= patience);
+  release(lease, proven, stepped_);
   return true;
 }
 
@@ -95,8 +94,15 @@ bool Peer::destroy(Lease& lease) {
   return lease.destroyed.has_value();
 }
 
-void Peer::release(Lease& lease) {
+// What the old QP may still do must not be replayed under it.
+void Peer::release(Lease& lease, bool proven, Time now) {
   const uint64_t link = lease.link->number();
+  if (!proven && link != 0) {
+    give_up(transport::Fault::kTimedOut,
+            "an old QP on " + lease.rail.name() + " cannot be stopped");
+    stop("", now);
+    wake();
+  }
   lease.rail.links().release(std::move(lease.link));
   const std::lock_guard lock(site_.interface.lock());
   channel_->drain(link);

@@ -8,6 +8,8 @@ namespace {
 
 // For the next link, before the fence of one that is set aside takes the thread.
 constexpr Duration kHeadStart = 3ms;
+// Far longer than a turn at the QP limit.
+constexpr Duration kSparePatience = 1s;
 
 }  // namespace
 
@@ -47,7 +49,7 @@ void Peer::judge_pairs(Time now) {
   std::unique_lock lock(site_.interface.lock());
   const uint64_t lost = channel_->take_lost_link();
   lock.unlock();
-  if (lost != 0 && lost == linked_.link) pairing_.fail(linked_.pair, lost);
+  if (lost != 0 && lost == linked_.link) pairing_.fail(linked_.pair);
   const uint64_t failure = pairing_.last_failure();
   if (failure > std::exchange(judged_failure_, std::max(judged_failure_, failure))) {
     mark<"a pair of rails is avoided">();
@@ -106,6 +108,14 @@ void Peer::use(Rail& rail) {
   protocol::List<Stallable, Stalled>::remove(*this);
   rail_ = &rail;
   hang_up();  // The call may be going over the port that has failed.
+}
+
+// It gives no QP. At home that is waited out, but a spare must not keep the channel from the rest.
+void Peer::leave_spare(Time now) {
+  if (rail_ == &site_.home() || seeking_since_ > now - kSparePatience) return;
+  mark<"a spare rail gives no QP">();
+  pairing_.fail(wanted_);
+  retry_at_ = now + backoff(tried_);
 }
 
 // Null: the channel has no link, and needs none.

@@ -56,6 +56,7 @@ void Peer::seek_qp(Time now) {
     turns.ask(*this, seeking_since_ = now, false, now);
   }
   if (lease_ || now < retry_at_) return;
+  if (waiting() && turns.shut_out()) leave_spare(now);
   // Each side keeps the old QP's number, or a stale offer, until it hears from the other.
   const Word mine = word();
   const bool unsettled = mine.link > 1 && (mine.link != told_.link || far_holds_ != 0);

@@ -115,8 +115,7 @@ Time Rail::keep_queues(Time now) {
     if ((stopped_ || failing_) && probe()) return kNever;
     if (stopped_) {
       destroy();
-      links_.prove_stopped(now - stopped_at_ >= options_.timeout);
-      release();
+      release(links_.prove_stopped(now - stopped_at_ >= options_.timeout));
     }
     if (wanted) build_queues();
   } catch (const std::exception& error) {
@@ -199,8 +198,8 @@ bool Rail::destroy() {
   return all;
 }
 
-void Rail::release() {
-  owner_.release_links(*this);
+void Rail::release(bool proven) {
+  owner_.release_links(*this, proven);
   links_.release();
   if (!watched()) links_.forget_route_obstacle();
   stopped_ = false;

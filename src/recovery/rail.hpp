@@ -31,7 +31,7 @@ class Rail final : public protocol::Hook<Rail> {
     // The steps of a fence over all of them, in order.
     virtual void stop_links(Rail& rail, const std::string& cause, Time now) = 0;
     virtual bool destroy_links(Rail& rail) = 0;  // False if a QP is still there.
-    virtual void release_links(Rail& rail) = 0;
+    virtual void release_links(Rail& rail, bool proven) = 0;
 
     virtual void on_health(protocol::Health before, protocol::Health after, Time now) = 0;
     virtual void on_news(Time now) = 0;
@@ -85,7 +85,7 @@ class Rail final : public protocol::Hook<Rail> {
   // For the device's supervisor. The first three are the steps of a fence, in order.
   void stop(const std::string& cause, Time now);
   bool destroy();  // False if a QP is still there.
-  void release();
+  void release(bool proven = true);
   void on_news(Time now);
 
  private:

@@ -119,6 +119,10 @@ Time Supervisor::serve_pins(Time now) {
   } else {
     mark<"registering backs off">();
     pinning_.fail(poller_.now());
+    if (pins.twin_over_limit() && !std::exchange(warned_of_limit_, true)) {
+      warn("traffic waits for its other device: on " + device_.info().name + " as well, " +
+           explain(transport::Pinning::kOverLimit));
+    }
   }
   commons_.rails.for_each([](const Rail& rail) { rail.owner().on_pins_served(); });
   return kNever;  // A new request has raised the alarm.

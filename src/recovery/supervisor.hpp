@@ -65,6 +65,7 @@ class Supervisor final : private Nic {
   std::optional<Poller::Watch> events_;
   Lookout lookout_{poller_};
   Backoff pinning_;
+  bool warned_of_limit_ = false;
   bool stirred_ = false;  // Rails have news that their interfaces may have been stepped without.
   Time tell_until_;
   Time reopened_at_;

@@ -173,6 +173,11 @@ Pinning Pins::add(Pin& wanted, Guard& lock) {
   }
   pin->registrar_ = nullptr;
   if (!mr) {
+    // Each device's pin is charged. What fits once fails nothing: it can wait for that device.
+    if (result == Pinning::kOverLimit && (pin->other_device_ || pin->twin_.load())) {
+      result = Pinning::kLater;
+      twin_over_limit_ = true;
+    }
     pin->failed_in_ = round_;
     return pin->failure_ = result;
   }

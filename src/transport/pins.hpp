@@ -97,6 +97,8 @@ class Pins : public std::enable_shared_from_this<Pins> {
   // Registers what has been requested; whoever still lacks a pin then asks again. False if any
   // registration failed.
   bool serve();
+  // Whether memory has failed to fit the locked-memory limit a second time, for this device.
+  bool twin_over_limit() const { return twin_over_limit_; }
 
  private:
   friend class Pin;
@@ -119,6 +121,7 @@ class Pins : public std::enable_shared_from_this<Pins> {
   std::vector<Mr> abandoned_;
   std::atomic<bool> needs_sweeping_ = false;
   std::atomic<bool> has_requests_ = false;
+  std::atomic<bool> twin_over_limit_ = false;
   uint64_t round_ = 0;  // Of serve().
   int calls_ = 0;       // Verbs calls under way, which the epoch must outlast.
   std::condition_variable returned_;

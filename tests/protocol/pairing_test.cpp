@@ -92,14 +92,14 @@ TEST(Pairing, AFreshHomeIsOnlyALastResort) {
 TEST(Pairing, PairsThatFailAreTriedInTurnUntilPardoned) {
   Sides sides = flat();
   std::vector<Pair> tried;
-  for (uint64_t link = 1; link <= 8; ++link) {
-    sides.a.pairing.fail(tried.emplace_back(sides.talk()), link);
+  for (int i = 0; i < 8; ++i) {
+    sides.a.pairing.fail(tried.emplace_back(sides.talk()));
   }
   for (size_t i = 0; i < 4; ++i) {
     EXPECT_EQ(std::ranges::count(tried, tried[i]), 2);
     EXPECT_EQ(tried[i], tried[i + 4]);
   }
-  sides.a.pairing.fail({0, 0}, 9);
+  sides.a.pairing.fail({0, 0});
   EXPECT_NE(sides.talk(), (Pair{0, 0}));
   sides.b.pairing.pardon();
   EXPECT_EQ(sides.talk(), (Pair{0, 0}));
@@ -107,9 +107,28 @@ TEST(Pairing, PairsThatFailAreTriedInTurnUntilPardoned) {
 
 TEST(Pairing, APeersResetExplainsTheLostLink) {
   Sides sides({rail(0, 1), rail(0, 2)}, {rail(0, 3)});
-  sides.a.pairing.fail({0, 0}, 1);
+  sides.a.pairing.fail({0, 0});
   sides.b.set(0, Health::kFresh);
   EXPECT_EQ(sides.talk(), (Pair{0, 0}));
+}
+
+TEST(Pairing, OnlyAPauseThatCanHoldTheChannelUpStopsItsClock) {
+  Sides sides = flat();
+  sides.b.set(1, Health::kPaused);
+  sides.talk();
+  EXPECT_FALSE(sides.a.pairing.paused({0, 0}));
+  EXPECT_TRUE(sides.a.pairing.paused({0, 1}));
+  sides.b.set(0, Health::kDown);
+  sides.talk();
+  EXPECT_TRUE(sides.a.pairing.paused({0, 0}));
+}
+
+TEST(Pairing, WithOnePairThereIsNoFailureToPardon) {
+  Sides sides({rail(0, 1)}, {rail(0, 2)});
+  Standing odd = sides.b.pairing.own();
+  odd.failed[0][0] = 1;
+  sides.a.pairing.hear(odd);
+  EXPECT_EQ(sides.a.pairing.last_failure(), 0U);
 }
 
 TEST(Pairing, AFenceIsNewsUntilItIsHeardAndAnOldGreetingDoesNotUndoIt) {
@@ -138,14 +157,14 @@ TEST(Pairing, OneHandshakeMakesBothSidesAgree) {
     };
     std::vector<RailState> near = draw_rails(10);
     Sides sides(std::move(near), draw_rails(20));
-    for (uint64_t link = 1; link < 40; ++link) {
+    for (int step = 0; step < 40; ++step) {
       Side& side = random() % 2 == 0 ? sides.a : sides.b;
       switch (random() % 4) {
         case 0:
           side.set(random() % side.rails.size(), static_cast<Health>(random() % 4));
           break;
         case 1:
-          side.pairing.fail(side.pairing.best(), link);
+          side.pairing.fail(side.pairing.best());
           break;
         case 2:
           side.pairing.pardon();

@@ -63,11 +63,7 @@ Background& Background::get() {
 }
 
 Background::Background() {
-  try {
-    desk_.emplace(poller_, [this](const Desk::Words& request) { return obey(request); });
-  } catch (const std::system_error& error) {
-    warn(std::string("'rebound pause' will not reach this process: ") + error.what());
-  }
+  open_desk();
   // The program's signals are not for this thread.
   sigset_t all;
   sigset_t before;
@@ -221,6 +217,12 @@ Supervisor* Background::find(uint64_t guid) const {
   return found == supervisors_.end() ? nullptr : found->supervisor.get();
 }
 
+void Background::open_desk() try {
+  desk_.emplace(poller_, [this](const Desk::Words& request) { return obey(request); });
+} catch (const std::system_error& error) {
+  warn(std::string("'rebound pause' will not reach this process: ") + error.what());
+}
+
 Desk::Outcome Background::obey(const Desk::Words& request) {
   const bool resuming = request[0] == command::kResume;
   if (request.size() < 2 || (!resuming && request[0] != command::kPause)) {
@@ -228,10 +230,13 @@ Desk::Outcome Background::obey(const Desk::Words& request) {
   }
   const std::set<uint64_t> guids = devices_called(request[1], resuming);
   if (guids.empty()) return Desk::at_once({command::kNoSuchDevice});
-  return resuming ? Desk::at_once({resume(guids)}) : pause(guids, request[1]);
+  if (resuming) return Desk::at_once({resume(guids)});
+  pause(*guids.begin(), request[1]);
+  return [this, guid = *guids.begin()](Time now) { return outcome_of_pause(guid, now); };
 }
 
-// Reloading a driver can take a name away, or give it to another device.
+// Reloading a driver can take a name away, or give it to another device. So several devices
+// can have been paused under one name.
 std::set<uint64_t> Background::devices_called(const std::string& name, bool resuming) {
   std::set<uint64_t> listed, paused, opened;
   for (const auto& [guid, its_name] : listed_devices()) {
@@ -249,26 +254,22 @@ std::set<uint64_t> Background::devices_called(const std::string& name, bool resu
 }
 
 // Only this thread destroys supervisors, so it may use one without the mutex.
-Desk::Outcome Background::pause(const std::set<uint64_t>& guids, const std::string& name) {
-  for (const uint64_t guid : guids) {
-    std::unique_lock lock(mutex_);
-    paused_[guid].insert(name);
-    Supervisor* supervisor = find(guid);
-    lock.unlock();
-    if (supervisor) supervisor->pause(poller_.now());
-  }
-  return [this, guids](Time now) -> std::optional<Desk::Words> {
-    bool used = false;
-    for (const uint64_t guid : guids) {
-      std::unique_lock lock(mutex_);
-      if (!paused_.contains(guid)) return Desk::Words{command::kOverruled};
-      Supervisor* supervisor = find(guid);
-      lock.unlock();
-      if (supervisor && !supervisor->at_rest(now)) return std::nullopt;
-      used = used || supervisor;
-    }
-    return Desk::Words{used ? command::kClosed : command::kUnused};
-  };
+void Background::pause(uint64_t guid, const std::string& name) {
+  std::unique_lock lock(mutex_);
+  paused_[guid].insert(name);
+  Supervisor* supervisor = find(guid);
+  lock.unlock();
+  if (supervisor) supervisor->pause(poller_.now());
+}
+
+std::optional<Desk::Words> Background::outcome_of_pause(uint64_t guid, Time now) {
+  std::unique_lock lock(mutex_);
+  if (!paused_.contains(guid)) return Desk::Words{command::kOverruled};
+  Supervisor* supervisor = find(guid);
+  lock.unlock();
+  if (!supervisor) return Desk::Words{command::kUnused};
+  if (supervisor->at_rest(now)) return Desk::Words{command::kClosed};
+  return std::nullopt;
 }
 
 const char* Background::resume(const std::set<uint64_t>& guids) {

@@ -57,9 +57,11 @@ class Background {
   void finish_sweeps();
   Supervisor* find(uint64_t guid) const;  // With the mutex held.
 
+  void open_desk();
   Desk::Outcome obey(const Desk::Words& request);
   std::set<uint64_t> devices_called(const std::string& name, bool resuming);
-  Desk::Outcome pause(const std::set<uint64_t>& guids, const std::string& name);
+  void pause(uint64_t guid, const std::string& name);
+  std::optional<Desk::Words> outcome_of_pause(uint64_t guid, Time now);
   const char* resume(const std::set<uint64_t>& guids);
 
   [[noreturn]] void run();

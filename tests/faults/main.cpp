@@ -13,8 +13,8 @@ int main(int argc, char** argv) try {
   const size_t name_length = std::min(wanted.find('='), wanted.size());
   set("FAILURE", "error");  // So that failures are logged though the program handles them.
 
-  for (const Rows& rows :
-       {nic_rows(), peer_rows(), control_rows(), program_rows(), failover_rows(), soak_rows()}) {
+  for (const Rows& rows : {nic_rows(), peer_rows(), control_rows(), program_rows(), failover_rows(),
+                           soak_rows(), maintenance_rows()}) {
     for (const Row& row : rows) {
       if (row.name != wanted.substr(0, name_length)) continue;
       int count = row.count;

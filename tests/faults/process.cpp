@@ -25,6 +25,14 @@ Fd checked(int fd, const std::string& call) {
   return Fd(fd);
 }
 
+std::string contents(const Fd& file) {
+  struct stat status {};
+  fstat(file.get(), &status);
+  std::string text(status.st_size, '\0');
+  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
+  return text;
+}
+
 Owned<void*> map_shared(size_t length) {
   void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   require(pages != MAP_FAILED, "mmap failed");
@@ -106,14 +114,6 @@ void Process::close() {
     std::exit(0);
   });
   require(wait() == 0, name_ + " failed as it closed");
-}
-
-std::string Process::output() const {
-  struct stat status {};
-  fstat(output_.get(), &status);
-  std::string text(status.st_size, '\0');
-  text.resize(std::max<ssize_t>(pread(output_.get(), text.data(), text.size(), 0), 0));
-  return text;
 }
 
 std::vector<std::string> Process::lines_with(const std::string& text) const {

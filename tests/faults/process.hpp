@@ -12,6 +12,9 @@ using Fd = hns_emu::UniqueFd;
 // Takes what the named system call has returned, or throws.
 Fd checked(int fd, const std::string& call);
 
+// All that is in the file.
+std::string contents(const Fd& file);
+
 // Zeroed pages, which forked processes share.
 Owned<void*> map_shared(size_t length);
 
@@ -78,7 +81,7 @@ class Process {
   bool present() const { return pid() > 0; }
 
   // What it has printed, and the lines of that which contain `text`.
-  std::string output() const;
+  std::string output() const { return contents(output_); }
   std::vector<std::string> lines_with(const std::string& text) const;
 
  private:

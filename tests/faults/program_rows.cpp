@@ -149,15 +149,6 @@ void while_asleep(Job& job, int round) {
   wake_sleeper(job);
 }
 
-// Returns the old one.
-rlim_t set_limit(int resource, rlim_t value) {
-  rlimit limit{};
-  getrlimit(resource, &limit);
-  const rlim_t before = std::exchange(limit.rlim_cur, value);
-  require(setrlimit(resource, &limit) == 0, "cannot set a limit");
-  return before;
-}
-
 // Under the limit, rank 0 cannot rebuild after a reset.
 void require_failure_that_names(Job& job, const std::string& limit, int resource, rlim_t value) {
   job.foresee_failure();
@@ -276,6 +267,14 @@ void wake_sleeper(Job& job) {
     }
   });
   job.await("the sleeper to wake", [&] { return lane.received > received; });
+}
+
+rlim_t set_limit(int resource, rlim_t value) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  const rlim_t before = std::exchange(limit.rlim_cur, value);
+  require(setrlimit(resource, &limit) == 0, "cannot set a limit");
+  return before;
 }
 
 Rows program_rows() {

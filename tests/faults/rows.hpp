@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include "emulator/probe.hpp"
 #include "job.hpp"
 #include "protocol/address.hpp"
@@ -20,6 +22,7 @@ Rows control_rows();
 Rows program_rows();
 Rows failover_rows();
 Rows soak_rows();
+Rows maintenance_rows();  // In tests/maintenance.
 
 // Sets UCX_REBOUND_`name` for the jobs that follow.
 inline void set(const std::string& name, const std::string& value) {
@@ -32,6 +35,9 @@ inline std::chrono::seconds shorten_timeout() {
   set("RECOVERY_TIMEOUT", std::to_string(timeout.count()) + 's');
   return timeout;
 }
+
+// Sets a soft limit of this process, and returns the old one.
+rlim_t set_limit(int resource, rlim_t value);
 
 // Requires that the rank has logged one failed endpoint, and that the line has these words.
 void require_one_error(const Process& process, const std::vector<std::string>& words);

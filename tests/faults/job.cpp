@@ -142,6 +142,7 @@ Status Job::total() {
   for (const int rank : ranks()) {
     const Status one = status(rank);
     sum.resumed = std::max(sum.resumed, one.resumed);
+    sum.moved += one.moved;
     sum.replayed += one.replayed;
   }
   return sum;
@@ -149,12 +150,16 @@ Status Job::total() {
 
 void Job::survive(const std::string& kind, uint32_t down_ms, int count) {
   const Status before = total();
+  const bool moves = !devices_of(0).spare.empty() && kind != "reset-all" && kind != "cq-error";
   for (int round = 0; round < 20 * count; ++round) {
     strike(kind, device_of(round), down_ms);
     await_calm();
     await_traffic();
     const Status now = total();
-    if (now.resumed >= before.resumed + count && now.replayed > before.replayed) return;
+    if (now.resumed >= before.resumed + count && now.replayed > before.replayed &&
+        (!moves || now.moved > before.moved)) {
+      return;
+    }
   }
   require(false, kind + " hardly ever interrupts the traffic");
 }

@@ -67,6 +67,7 @@ class Job {
   // Returns once it has moved back, and traffic is getting through.
   void await_return(int rank);
   // Strikes each device in turn, until there have been `count` recoveries and work was replayed.
+  // If there is a spare that helps, a rank must have moved too.
   void survive(const std::string& kind, uint32_t down_ms, int count);
   // Stops the traffic, and checks every byte of it.
   void settle();

@@ -58,13 +58,11 @@ endfunction()
 set(standby UCX_NET_DEVICES=hns_0:1,lo UCX_REBOUND_STANDBY_DEVICES=hns_1)
 add_moving_scenario(ucp.failover.rails ucx rails 5 0)
 add_moving_scenario(ucp.failover.old_keys ucx old_keys 5 0 ${standby})
-foreach(name rails old_keys flag last_byte opcodes late_memory both_away killed_peers rendezvous
-    client_server wakeup stream threads contexts)
-  set(settings ${standby})
-  if(name STREQUAL rails)
-    set(settings "")
-  endif()
-  add_moving_scenario(ucp.soak.failover.${name} soak ${name} 40 0 ${settings})
+add_moving_scenario(ucp.soak.failover.rails soak rails 40 0)
+# Not client_server: its own connections go to 127.0.0.1, which is cut off with hns_0.
+foreach(name old_keys flag last_byte opcodes late_memory both_away killed_peers rendezvous
+    wakeup stream threads contexts)
+  add_moving_scenario(ucp.soak.failover.${name} soak ${name} 40 0 ${standby})
 endforeach()
 add_moving_scenario(ucp.soak.failover.fetch_add64 soak fetch_add64 40 1000000 ${standby})
 add_moving_scenario(ucp.soak.failover.forced_close soak forced_close 40 200 ${standby})

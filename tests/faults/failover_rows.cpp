@@ -9,10 +9,6 @@ namespace {
 
 constexpr uint32_t kMostDevices = 16;
 
-uint32_t number_of(const std::string& device) {
-  return std::stoul(device.substr(device.find('_') + 1));
-}
-
 hns_emu::Usage usage_on(Job& job, int rank, uint32_t device) {
   return job[rank].ask([device](Rank&) { return hns_emu::usage(device); });
 }

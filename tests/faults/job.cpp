@@ -156,8 +156,9 @@ void Job::survive(const std::string& kind, uint32_t down_ms, int count) {
     await_calm();
     await_traffic();
     const Status now = total();
-    if (now.resumed >= before.resumed + count && now.replayed > before.replayed &&
-        (!moves || now.moved > before.moved)) {
+    if (moves && now.moved == before.moved) {
+      down_ms = std::min(2 * down_ms, 2000U);  // On a busy machine, it was over before the move.
+    } else if (now.resumed >= before.resumed + count && now.replayed > before.replayed) {
       return;
     }
   }

@@ -39,6 +39,11 @@ inline std::chrono::seconds shorten_timeout() {
 // Sets a soft limit of this process, and returns the old one.
 rlim_t set_limit(int resource, rlim_t value);
 
+// Of an emulated device, for hns_emu::usage.
+inline uint32_t number_of(const std::string& device) {
+  return std::stoul(device.substr(device.find('_') + 1));
+}
+
 // Requires that the rank has logged one failed endpoint, and that the line has these words.
 void require_one_error(const Process& process, const std::vector<std::string>& words);
 

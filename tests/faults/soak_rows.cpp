@@ -42,12 +42,38 @@ long status_field(const std::string& name) {
   return value;
 }
 
-Usage usage_between_outages() {
+long objects_in(const hns_emu::Usage& verbs) {
+  return static_cast<long>(verbs.contexts + verbs.channels + verbs.domains + verbs.regions +
+                           verbs.cqs + verbs.srqs + verbs.qps);
+}
+
+// The device that is not in use may be resetting, or have given its queues up. So of two devices,
+// the one that holds more stands for both, and their descriptors count only as objects.
+Usage usage_of(const Devices& own) {
+  if (own.spare.empty()) return own_usage();
+  const auto look = [&] {
+    return std::array{hns_emu::usage(number_of(own.home)), hns_emu::usage(number_of(own.spare))};
+  };
+  for (;;) {
+    const std::array held = look();
+    Usage usage = own_usage();
+    if (held != look()) continue;
+    usage.verbs_objects = usage.pinned_kib = 0;
+    for (const hns_emu::Usage& one : held) {
+      usage.descriptors -= static_cast<long>(2 * one.contexts + one.channels);
+      usage.verbs_objects = std::max(usage.verbs_objects, objects_in(one));
+      usage.pinned_kib = std::max(usage.pinned_kib, static_cast<long>(one.pinned_bytes / 1024));
+    }
+    return usage;
+  }
+}
+
+Usage usage_between_outages(const Rank& rank) {
   Usage usage{};
   sleep_until({}, [&] {
     const int paused = outages().paused;
     if (outages().ongoing()) return false;
-    usage = own_usage();
+    usage = usage_of(devices_of(rank.index));
     return outages().paused == paused;
   });
   return usage;
@@ -68,7 +94,7 @@ Usage checkpoint(Job& job, int faults) {
   for (Usage& sum : samples) {
     job.settle();
     for (const int rank : job.ranks()) {
-      const Usage one = job[rank].ask([](Rank&) { return usage_between_outages(); });
+      const Usage one = job[rank].ask([](Rank& self) { return usage_between_outages(self); });
       for (const Figure& figure : kFigures) sum.*figure.value += one.*figure.value;
     }
     job.flow();
@@ -167,12 +193,10 @@ void mixed_faults(int count, uint32_t last_ms) {
 }  // namespace
 
 Usage own_usage() {
-  const hns_emu::Usage verbs = hns_emu::usage();
   const struct mallinfo2 heap = mallinfo2();
   return {count_entries("/proc/self/fd"),
           status_field("Threads:"),
-          static_cast<long>(verbs.contexts + verbs.channels + verbs.domains + verbs.regions +
-                            verbs.cqs + verbs.srqs + verbs.qps),
+          objects_in(hns_emu::usage()),
           status_field("VmPin:"),
           static_cast<long>(heap_in_use() / 1024),
           is_sanitized()

@@ -13,6 +13,12 @@ bool has_pause(const Standing& standing) {
   return std::ranges::count(rails_of(standing), Health::kPaused, &RailState::health) != 0;
 }
 
+bool is_held_up(const Standing& side, size_t rail) {
+  return has_pause(side) &&
+         (side.rails[0].health == Health::kPaused || side.rails[rail].health == Health::kPaused ||
+          std::ranges::none_of(rails_of(side), &RailState::usable));
+}
+
 // A rail that has newly been in trouble explains the links that have failed.
 bool explains_failures(const Standing& before, const Standing& after) {
   for (size_t i = 0; i < before.count; ++i) {
@@ -31,13 +37,12 @@ bool share_subnet(const RailState& one, const RailState& other) {
 
 }  // namespace
 
-bool Pairing::paused(Pair last) const {
-  const auto holds_up = [](const Standing& side, size_t rail) {
-    return has_pause(side) &&
-           (side.rails[0].health == Health::kPaused || side.rails[rail].health == Health::kPaused ||
-            std::ranges::none_of(rails_of(side), &RailState::usable));
-  };
-  return holds_up(own_, last.near) || holds_up(far_, last.far);
+bool Pairing::own_pause(Pair last) const {
+  return is_held_up(own_, last.near);
+}
+
+bool Pairing::far_pause(Pair last) const {
+  return is_held_up(far_, last.far);
 }
 
 void Pairing::stand(std::span<const RailState> rails, const Range& unfenced) {

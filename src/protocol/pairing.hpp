@@ -29,8 +29,9 @@ class Pairing {
   // Whether the peer's release knows of standings.
   bool far_moves() const { return far_.count != 0; }
   bool has_choice() const { return own_.count > 1 || far_.count > 1; }
-  // Whether a pause may be what keeps the channel from a link. The last was on that pair.
-  bool paused(Pair last) const;
+  // Whether a side's pause may be what keeps the channel from a link. The last was on that pair.
+  bool own_pause(Pair last) const;
+  bool far_pause(Pair last) const;
 
   // Brings this side's standing up to date.
   void stand(std::span<const RailState> rails, const Range& unfenced);

@@ -57,7 +57,7 @@ Time Peer::step(Time now) {
   const bool far_stopped = call_ && call_->state == Call::State::kUnanswered;
   const bool stalled = up_ ? awaits_far_fence_ : !resting_;
   trying_ = (stalled || owes_news()) && !far_stopped && now >= excused_until_;
-  counting_ = trying_ && stalled && !pairing_.paused(linked_.pair);
+  counting_ = trying_ && stalled && !paused();
   if (settled()) next_step_ = kNever;
   if (up_ && pairing_.last_failure() != 0) wake_by(probation_.ends());
   if (settled()) return next_step_;
@@ -157,7 +157,7 @@ void Peer::stop(const std::string& cause, Time now) {
   const bool fruitless = retired_when_up_ == retired && !excused;
   if (fruitless) {
     const Duration wasted = std::min(now - up_since_, site_.timeout / 2);
-    if (!pairing_.paused(linked_.pair)) waited_ += wasted;
+    if (!paused()) waited_ += wasted;
     tried_ += wasted;
   } else {
     waited_ = tried_ = 0s;

@@ -137,6 +137,7 @@ class Peer final : public Stallable,
 
   // peer_moves.cpp
   size_t near_rail() const;
+  bool paused() const;
   void update_standing();
   void hear_standing(const protocol::Standing& standing);
   void judge_pairs(Time now);

@@ -7,7 +7,7 @@ namespace rebound::recovery {
 namespace {
 
 // For the next link, before the fence of one that is set aside takes the thread.
-constexpr Duration kHeadStart = 3ms;
+constexpr Duration kHeadStart = 100ms;
 // Far longer than a turn at the QP limit.
 constexpr Duration kSparePatience = 1s;
 
@@ -16,6 +16,12 @@ constexpr Duration kSparePatience = 1s;
 size_t Peer::near_rail() const {
   return std::ranges::find(site_.rails, rail_, [](Rail& rail) { return &rail; }) -
          site_.rails.begin();
+}
+
+// A side that has no device may never hear that the peer's pause is over, and has its own trouble.
+bool Peer::paused() const {
+  return pairing_.own_pause(linked_.pair) ||
+         (pairing_.far_pause(linked_.pair) && std::ranges::any_of(site_.rails, &Rail::has_device));
 }
 
 void Peer::update_standing() {

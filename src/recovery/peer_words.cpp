@@ -133,7 +133,9 @@ void Peer::hear_of_link(const Greeting& greeting, Time now) {
     const bool parks = up_ && !offers && !(fault && greeting.type >= Type::kQueued);
     // A peer on this very device can tell of its reset before the kernel does.
     const char* reset = fault ? rail_->probe() : nullptr;
-    stop(reset ? reset : fault ? "the peer lost the link" : "", now);
+    const char* cause = pairing_.far_pause(linked_.pair) ? "rebound pause, on the peer's host"
+                                                         : "the peer lost the link";
+    stop(reset ? reset : fault ? cause : "", now);
     if (parks) park();
     parking_ = !offers;
     if (parking_) retry_at_ = now;

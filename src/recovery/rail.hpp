@@ -62,6 +62,7 @@ class Rail final : public protocol::Hook<Rail> {
   const protocol::RailState& state() const { return state_; }
   bool watched() const { return options_.watched; }
   bool running() const { return links_.running(); }
+  bool has_device() const { return working_epoch() != nullptr; }
   bool has_queues() const { return links_.queues() != nullptr; }
   // Why there are no queues.
   const std::string& obstacle() const { return obstacle_; }

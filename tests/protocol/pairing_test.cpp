@@ -116,11 +116,11 @@ TEST(Pairing, OnlyAPauseThatCanHoldTheChannelUpStopsItsClock) {
   Sides sides = flat();
   sides.b.set(1, Health::kPaused);
   sides.talk();
-  EXPECT_FALSE(sides.a.pairing.paused({0, 0}));
-  EXPECT_TRUE(sides.a.pairing.paused({0, 1}));
+  EXPECT_FALSE(sides.a.pairing.far_pause({0, 0}));
+  EXPECT_TRUE(sides.a.pairing.far_pause({0, 1}));
   sides.b.set(0, Health::kDown);
   sides.talk();
-  EXPECT_TRUE(sides.a.pairing.paused({0, 0}));
+  EXPECT_TRUE(sides.a.pairing.far_pause({0, 0}));
 }
 
 TEST(Pairing, WithOnePairThereIsNoFailureToPardon) {

@@ -309,6 +309,12 @@ void World::direct() {
             options_.has_gateway ? ", a gateway" : "",
             std::chrono::duration<double>(options_.failback_delay).count(),
             static_cast<int>(options_.last_release));
+  // Each pair of ports without a path may be tried, for as long as the NIC retries.
+  if (options_.wiring == Options::Wiring::kIsolated && options_.has_gateway) {
+    patience_ += (options_.most_nics - 1) * options_.most_nics * 8 * 4096ns *
+                 (1 << options_.ack_timeout) * (options_.few_qps != 0 ? 3 : 1);
+  }
+  const Duration first_patience = patience_;
   const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };
   job_.fabric.faultless = std::ranges::none_of(options_.troubles, is_fault) &&
                           options_.misuse_odds == 0 && options_.cancel_odds == 0;
@@ -326,7 +332,7 @@ void World::direct() {
   if (job_.outage.struck() || dice().one_in(options_.most_nics > 1 ? 3 : 8)) {
     scheduler_.sleep(6s);
     // More patience means a fault that may still last.
-    if (patience_ == kPatience) {
+    if (patience_ == first_patience) {
       expect_homecoming();
       expect_stillness();
     }

@@ -165,6 +165,7 @@ struct Qp : ibv_qp, Object {
 
   // While its device fails.
   std::vector<Packet> limbo;  // Acknowledged, and not in memory yet.
+  Time lands_from;            // Zero until it has held something.
   bool cut = false;           // Nothing more lands.
   bool mute = false;          // Nothing more completes.
 };

@@ -145,7 +145,11 @@ Verdict hold(Qp& qp, const Packet& packet) {
     mark<"sim: an acknowledged request is lost">();
   } else {
     qp.limbo.push_back(packet);
-    scheduler().after(dice().spread(200ns, dice().one_in(2) ? 20us : 20ms), [&qp] { land(qp); });
+    // Some hold everything back for long enough that the channel can move meanwhile.
+    if (qp.lands_from == Time())
+      qp.lands_from = now() + (dice().one_in(3) ? dice().spread(1ms, 50ms) : 0s);
+    const Duration delay = dice().spread(200ns, dice().one_in(2) ? 20us : 20ms);
+    scheduler().after(std::max(qp.lands_from, now()) - now() + delay, [&qp] { land(qp); });
   }
   return Verdict::kTaken;
 }

@@ -217,13 +217,18 @@ void World::expect_homecoming() {
   if (options_.most_nics == 1 || options_.failback_delay == kForEver) return;
   scheduler_.sleep(kLongestDelays * options_.failback_delay + 20s);
   for (Device& device : job_.devices) {
+    // An idle link stays wherever it is if its peer has left without a word.
+    std::set<const Process*> orphaned;
     for (const Qp* qp : device.life().qps) {
-      SIM_REQUIRE(!qp || !qp->away, "%s stays on %s in the calm", qp->home->process->name.c_str(),
-                  device.name.c_str());
+      if (!qp || !qp->away) continue;
+      orphaned.insert(qp->home->process);
+      SIM_REQUIRE(!job_.network.knows(qp->tokens.second), "%s stays on %s in the calm",
+                  qp->home->process->name.c_str(), device.name.c_str());
     }
     for (const CompletionChannel* channel : device.life().channels) {
       const Process& process = *channel->home->process;
-      SIM_REQUIRE(channel->destroyed || std::ranges::count(process.homes, &device) != 0,
+      SIM_REQUIRE(channel->destroyed || orphaned.contains(&process) ||
+                      std::ranges::count(process.homes, &device) != 0,
                   "%s keeps queues on %s in the calm", process.name.c_str(), device.name.c_str());
     }
   }

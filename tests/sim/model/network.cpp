@@ -20,8 +20,8 @@ std::string describe(const rebound::protocol::Standing& standing) {
   for (size_t near = 0; near < standing.count; ++near) {
     text += format(", %s", kHealths.at(static_cast<size_t>(standing.rails[near].health)));
     for (size_t far = 0; far < standing.failed[near].size(); ++far) {
-      if (const uint64_t link = standing.failed[near][far]; link > standing.pardon)
-        text += format(" (link %lu to %zu failed)", link, far);
+      if (const uint64_t number = standing.failed[near][far]; number > standing.pardon)
+        text += format(" (failure %lu, to %zu)", number, far);
     }
   }
   const Range& unfenced = standing.unfenced;

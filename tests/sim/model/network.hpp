@@ -16,6 +16,7 @@ class Network {
   // For an interface of the running process. Its home comes first.
   std::unique_ptr<rebound::recovery::Control> open(rebound::recovery::Poller& poller,
                                                    const std::vector<Device*>& rails);
+  bool knows(uint64_t token) const { return find(token) != nullptr; }
   // How often an interface's offers to another have changed devices.
   uint32_t moves(uint64_t token, uint64_t far_token) const;
 

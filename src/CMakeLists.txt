@@ -30,7 +30,8 @@ add_library(rebound_transport STATIC
 target_link_libraries(rebound_transport PUBLIC rebound_protocol PkgConfig::VERBS)
 
 add_library(rebound_recovery STATIC
-  recovery/attendant.cpp recovery/background.cpp recovery/connector.cpp recovery/counters.cpp
+  recovery/attendant.cpp recovery/background.cpp recovery/background_commands.cpp
+  recovery/connector.cpp recovery/counters.cpp
   recovery/desk.cpp recovery/device_recovery.cpp recovery/links.cpp recovery/listener.cpp
   recovery/log.cpp recovery/outage.cpp recovery/peer.cpp
   recovery/peer_calls.cpp recovery/peer_fences.cpp recovery/peer_moves.cpp recovery/peer_turns.cpp

@@ -344,7 +344,7 @@ inline hear(s, greeting, is_old) {
 #define held(n) (!entry[n].retired && in_doubt(n) && !entry[n].cancelled)
 #endif
 #ifndef WITHOUT_PASSING_READS
-#define passed(m, n) (entry[m].kind == GET && entry[n].kind == MESSAGE && held(m))
+#define passed(m, n) (entry[m].kind == GET && entry[n].kind == MESSAGE && (held(0) || held(m)))
 #else
 #define passed(m, n) false
 #endif

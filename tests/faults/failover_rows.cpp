@@ -56,7 +56,8 @@ Row gone_at(const std::string& name, const std::vector<int>& victims) {
             late.flow();
             for (const int victim : victims) {
               require(job.status(victim).moved == 1, "the rank did not move once");
-              require(spare_usage(job, victim).qps == 1, "the link is not on the spare");
+              require(!hns_emu::present() || spare_usage(job, victim).qps == 1,
+                      "the link is not on the spare");
             }
             end_within_bounds(late);
             end_within_bounds(job);

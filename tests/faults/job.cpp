@@ -9,6 +9,7 @@ namespace fault_test {
 namespace {
 
 std::optional<Child> rig_fault;
+Fd rig_hold;  // A fault that is held ends when this is closed.
 
 }  // namespace
 
@@ -33,9 +34,12 @@ const std::string& spare_of(int rank) {
 void strike(const std::string& kind, const std::string& device, uint32_t down_ms) {
   if (hns_emu::present()) return hns_emu::strike(kind, device, down_ms);
   await_calm();
+  std::array<Fd, 2> ends = socket_pair();
+  rig_hold = std::move(ends[0]);
   rig_fault.emplace([&] {
-    execlp("rxe-fault", "rxe-fault", kind.c_str(), device.c_str(), std::to_string(down_ms).c_str(),
-           nullptr);
+    const std::string length = down_ms == kHeld ? "held" : std::to_string(down_ms);
+    dup2(ends[1].get(), STDIN_FILENO);
+    execlp("rxe-fault", "rxe-fault", kind.c_str(), device.c_str(), length.c_str(), nullptr);
   });
 }
 
@@ -52,6 +56,7 @@ void hold_in_reset(const std::string& device) {
 
 void release() {
   hns_emu::hurry();
+  rig_hold = Fd();
   await_calm();
 }
 

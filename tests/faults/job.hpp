@@ -19,7 +19,7 @@ const std::string& spare_of(int rank);
 // As in hns_emu, but in the rig too. A fault first waits for the one before it.
 void strike(const std::string& kind, const std::string& device, uint32_t down_ms);
 void await_calm();
-// A fault of this length lasts until release(), on the emulator.
+// A fault of this length lasts until release().
 constexpr uint32_t kHeld = 3'600'000;
 // A reset that lasts until release(). In the rig it lasts two seconds.
 void hold_in_reset(const std::string& device);

@@ -12,12 +12,6 @@ namespace {
 // Longer than the rank's own patience, so that it can say what hangs.
 constexpr int kPatienceMs = 150'000;
 
-std::array<Fd, 2> socket_pair() {
-  std::array<int, 2> ends{-1, -1};
-  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
-  return {checked(ends[0], "socketpair"), Fd(ends[1])};
-}
-
 }  // namespace
 
 Fd checked(int fd, const std::string& call) {
@@ -31,6 +25,12 @@ std::string contents(const Fd& file) {
   std::string text(status.st_size, '\0');
   text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
   return text;
+}
+
+std::array<Fd, 2> socket_pair() {
+  std::array<int, 2> ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
+  return {checked(ends[0], "socketpair"), Fd(ends[1])};
 }
 
 Owned<void*> map_shared(size_t length) {

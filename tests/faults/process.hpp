@@ -11,6 +11,7 @@ namespace fault_test {
 using Fd = hns_emu::UniqueFd;
 // Takes what the named system call has returned, or throws.
 Fd checked(int fd, const std::string& call);
+std::array<Fd, 2> socket_pair();
 
 // All that is in the file.
 std::string contents(const Fd& file);

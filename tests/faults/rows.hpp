@@ -41,7 +41,7 @@ rlim_t set_limit(int resource, rlim_t value);
 
 // Of an emulated device, for hns_emu::usage.
 inline uint32_t number_of(const std::string& device) {
-  return std::stoul(device.substr(device.find('_') + 1));
+  return std::stoul(device.substr(device.find_first_of("0123456789")));
 }
 
 // Requires that the rank has logged one failed endpoint, and that the line has these words.

@@ -11,6 +11,10 @@
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
 
+static bool removable = true;
+module_param(removable, bool, 0644);
+MODULE_PARM_DESC(removable, "N: removing a device added from now on waits for its users, as stock");
+
 static typeof_member(struct ib_device_ops, mmap) stock_mmap;
 static typeof_member(struct ib_device_ops, modify_qp) stock_modify_qp;
 
@@ -52,10 +56,11 @@ static int patch_device(struct ib_device* device) {
   struct ib_device_ops* ops = &device->ops;
 
   if (ops->driver_id != RDMA_DRIVER_RXE || ops->disassociate_ucontext) return -EOPNOTSUPP;
-  stock_mmap = ops->mmap;
   stock_modify_qp = ops->modify_qp;
-  ops->mmap = mmap_untied;
   ops->modify_qp = modify_qp_finite_retry;
+  if (!removable) return 0;
+  stock_mmap = ops->mmap;
+  ops->mmap = mmap_untied;
   ops->disassociate_ucontext = disassociate;
   return 0;
 }

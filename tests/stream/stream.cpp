@@ -242,9 +242,10 @@ int main(int argc, char** argv) {
   const int side = child == 0 ? 1 : 0;
   if (child == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
   close(sockets[1 - side]);
-  // STREAM_DEVICES_0 and STREAM_DEVICES_1 give each side a device of its own.
-  if (const char* own = getenv(("STREAM_DEVICES_" + std::to_string(side)).c_str())) {
-    setenv("UCX_NET_DEVICES", own, 1);
+  // STREAM_DEVICES_0 and STREAM_DEVICES_1 give each side devices of its own; so for the standby.
+  for (const auto& [prefix, setting] : {std::pair("STREAM_DEVICES_", "UCX_NET_DEVICES"),
+                                        {"STREAM_STANDBY_", "UCX_REBOUND_STANDBY_DEVICES"}}) {
+    if (const char* own = getenv((prefix + std::to_string(side)).c_str())) setenv(setting, own, 1);
   }
   std::unique_ptr<Stream> stream;
   try {

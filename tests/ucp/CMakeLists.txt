@@ -1,6 +1,9 @@
-add_executable(ucp-scenario
-  atomics.cpp endpoints.cpp main.cpp memory.cpp team.cpp ucp.cpp workers.cpp)
-target_link_libraries(ucp-scenario PRIVATE PkgConfig::UCX Threads::Threads)
+add_library(ucp_harness STATIC team.cpp ucp.cpp)
+target_include_directories(ucp_harness INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(ucp_harness PUBLIC PkgConfig::UCX Threads::Threads)
+
+add_executable(ucp-scenario atomics.cpp endpoints.cpp main.cpp memory.cpp workers.cpp)
+target_link_libraries(ucp-scenario PRIVATE ucp_harness)
 
 # add_ucp_test(NAME LABEL SCRIPT [ARGUMENT...])
 function(add_ucp_test name label script)

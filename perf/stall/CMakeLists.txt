@@ -1,0 +1,3 @@
+add_executable(stall_bench main.cpp)
+target_link_libraries(stall_bench PRIVATE ucp_harness)
+set_target_properties(stall_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -288,6 +288,10 @@ bool Channel::tick(Time now, Duration timeout) {
   } else if (silent > kPeerCheck && now - prodded_at_ > kPeerCheck && link_->can_post()) {
     mark<"a silent peer is prodded">();
     prodded_at_ = now;
+    // Silence has no deadline then, so the peer has to keep saying that it is unfenced.
+    if (far_unfenced_ != protocol::Range{} && !std::exchange(awaits_far_fence_, true)) {
+      interface_.notice(*this);
+    }
     post_control(Kind::kAck, "", 0);  // It may have died after its NIC took the last frame.
   }
   retired_at_tick_ = log_.retired();

@@ -18,6 +18,8 @@ constexpr Duration kLongestPausing = 15s;
 // The most that the failback delay grows to, with room for one more failed try.
 constexpr int kLongestDelays = 2 * 64;
 
+constexpr int kFlaps = 24;
+
 constexpr std::array kTroubleNames{
     "reset",          "reset-all",    "rename",          "port-flap",
     "flapping",       "pause",        "gid-change",      "qp-fatal",
@@ -117,6 +119,16 @@ Options draw_options() {
   options.misuse_odds = random.one_in(5) ? 12 : 0;
   options.cancel_odds = random.one_in(3) ? 10 : 0;
   draw_troubles(options);
+  // Resets that show at once and end late, so that old NICs work on beside the next links.
+  if (options.most_nics > 1 && random.one_in(5)) {
+    options.troubles.assign(4, Trouble::kReset);
+    options.longest_outage = 60ms;
+    options.page = Page::kProposal;
+    options.revokes_early = true;
+    options.ack_loss_odds = 3;
+    options.call_loss_odds = options.call_delay_odds = options.few_qps = 0;
+    options.cancel_odds = random.pick({0U, 4U});
+  }
   return options;
 }
 
@@ -234,9 +246,12 @@ void World::expect_homecoming() {
   }
 }
 
-// Where a channel has another pair of ports, each return takes twice as long as the last.
+// Where a channel has another pair of ports, each return takes twice as long as the last. A port
+// that stays up for several times the delay does not count as flapping.
 void World::expect_damping() {
-  if (options_.troubles != std::vector{Trouble::kFlapping} || options_.failback_delay == 0s) return;
+  if (options_.troubles != std::vector{Trouble::kFlapping} ||
+      flapped_for_ / kFlaps > 4 * options_.failback_delay)
+    return;
   // Finding that pair by trial takes more offers.
   if (options_.wiring == Options::Wiring::kIsolated && !options_.knows_subnets) return;
   const auto returns =
@@ -449,7 +464,7 @@ Duration World::strike_device(Trouble trouble, Device& device, Duration length) 
 }
 
 Duration World::keep_flapping(Device& device, Duration period) {
-  const int flaps = options_.troubles.size() == 1 ? 24 : 4;
+  const int flaps = options_.troubles.size() == 1 ? kFlaps : 4;
   period = std::min<Duration>(period, 100ms);
   for (int flap = 0; flap < flaps; ++flap) {
     scheduler_.after(flap * period, [this, &device, period] {

@@ -130,6 +130,8 @@ void Peer::hear_of_link(const Greeting& greeting, Time now) {
   site_.parks = site_.parks || (!offers && !fault);
   if (attached_ && handshake_.phase() == Phase::kFence) {
     mark<"a peer's word breaks a link">();
+    // An old release names no failed pairs, and its NIC may always be the first to give up.
+    if (fault && !pairing_.far_moves() && linked_.pair.near != 0) pairing_.fail(linked_.pair);
     const bool parks = up_ && !offers && !(fault && greeting.type >= Type::kQueued);
     // A peer on this very device can tell of its reset before the kernel does.
     const char* reset = fault ? rail_->probe() : nullptr;

@@ -2,7 +2,8 @@
 
 namespace sim {
 
-// An old release's peer stays on a device until its fence. A first call knows two addresses.
+// An old release's peer stays on a device until its fence. A first call knows two addresses. An
+// interface reaches itself through one QP.
 bool Job::connects(const Program& one, const Program& other) const {
   if (std::min(one.node.process.host.release, other.node.process.host.release) != Release::kMoves) {
     const auto spared = [](const Program& program) {
@@ -16,7 +17,7 @@ bool Job::connects(const Program& one, const Program& other) const {
     return std::ranges::any_of(from.rails, [&](const Device* near) {
       return std::ranges::any_of(std::span(to.rails).first(known), [&](const Device* far) {
         return !near->was_lost() && !far->was_lost() && near->is_wired_to(*far) &&
-               near->dead_path != far && far->dead_path != near;
+               (&from != &to || near == far) && near->dead_path != far && far->dead_path != near;
       });
     });
   };

@@ -45,16 +45,21 @@ class Callee : public Host {
  public:
   static constexpr transport::Duration kTimeout = 4s;
 
-  Callee() { connector.start(); }
+  // Its rails, one or two, are all on the one port.
+  explicit Callee(size_t rails = 1) : berths_(rails, {device, commons_, port()}) {
+    connector.start();
+  }
 
-  // Whatever it has been told, it can close in bounded time.
+  // Whatever it has been told, it can close in bounded time. Only a pause is waited out, until
+  // the peer is found to be gone.
   ~Callee() {
     if (channel) connector.interface().remove_sender(sender);
     connector.close();
     connector.disown();
     for (int turn = 0; !connector.finished(); ++turn) {
-      require(turn < 16, "closing ends within the time-out");
-      for (Switchboard::Dialed* call : board.calls) call->state = recovery::Call::State::kLost;
+      require(turn < (told_of_pause ? 32 : 16), "closing ends within the time-out");
+      using State = recovery::Call::State;
+      for (auto* call : board.calls) call->state = told_of_pause ? State::kRefused : State::kLost;
       pass(kTimeout / 2);
     }
   }
@@ -78,14 +83,15 @@ class Callee : public Host {
  private:
   recovery::Poller poller_;
   recovery::Commons commons_;
-  const recovery::Berth berth_{device, commons_, port()};
+  const std::vector<recovery::Berth> berths_;
 
  public:
   Switchboard& board = *new Switchboard;
   recovery::Connector connector{
-      {&berth_, 1}, {{}, kTimeout, true, kTimeout}, std::unique_ptr<Switchboard>(&board), poller_};
+      berths_, {{}, kTimeout, true, kTimeout}, std::unique_ptr<Switchboard>(&board), poller_};
   std::shared_ptr<transport::Channel> channel;
   transport::Sender sender;
+  bool told_of_pause = false;
 };
 
 }  // namespace rebound::fuzz

@@ -33,15 +33,41 @@ std::optional<Greeting> read(const Octets& bytes, Input& input) {
   }
   const Greeting& greeting = std::get<Greeting>(whole);
   const Greeting::Preamble& preamble = greeting.preamble;
-  require(preamble.magic == Greeting::kMagic && preamble.length >= sizeof greeting &&
+  const bool moves = (preamble.features & Greeting::kMoves) != 0;
+  const size_t known = moves ? sizeof greeting : Greeting::kMinLength;
+  require(preamble.magic == Greeting::kMagic && preamble.length >= known &&
               preamble.length <= std::min(bytes.size(), Greeting::kMaxLength) &&
               (preamble.required & ~Greeting::kFeatures) == 0 &&
               greeting.type <= Greeting::Type::kShutOut,
           "a greeting is whole, within the limit, and understood");
-  require(std::ranges::equal(greeting.bytes(), Bytes(bytes).first(sizeof greeting)),
+  require(std::ranges::equal(greeting.bytes().first(known), Bytes(bytes).first(known)),
           "a greeting is what was sent");
+  require(greeting.standing.count <= (moves ? protocol::kMaxRails : 0),
+          "a standing comes only with its feature, and has room for its rails");
+  if (preamble.length == Greeting::kMinLength) reached("an earlier release's greeting");
   if (preamble.length > sizeof greeting) reached("a later release's greeting");
   return greeting;
+}
+
+protocol::Standing draw_standing(const Greeting& last, Input& input) {
+  const uint64_t link = last.offer.link;
+  protocol::Standing standing{
+      .version = input.around(last.standing.heard + input.one_in(2)),
+      .heard = input.around(last.standing.version),
+      .pardon = input.around(last.standing.pardon),
+      .count = input.around<uint64_t>(1 + input.below(protocol::kMaxRails))};
+  if (input.one_in(4))
+    standing.unfenced = {input.around(std::max<uint64_t>(link, 1)), input.around(link + 1)};
+  if (input.one_in(4)) {
+    standing.failed.at(input.below(protocol::kMaxRails)).at(input.below(2)) = input.around(link);
+  }
+  for (size_t i = 0; i < std::min(standing.count, protocol::kMaxRails); ++i) {
+    protocol::RailState& rail =
+        standing.rails.at(i) = {kFarPort, kFarHost, input.around<uint8_t>(120)};
+    rail.port.gid[14] = rail.host[14] = static_cast<uint8_t>(i);
+    if (input.one_in(4)) rail.health = static_cast<protocol::Health>(input.below(5));
+  }
+  return standing;
 }
 
 // What a peer might say after hearing `last`.
@@ -64,10 +90,17 @@ std::optional<Greeting> compose(const Greeting& last, uint64_t token, Input& inp
                 {kFarPort, input.around(1U), input.any<uint8_t>(), input.any<uint8_t>(), 4},
                 input.one_in(2)}};
   greeting.from.token = token;
+  if (input.one_in(4)) {
+    greeting.preamble.features &= ~Greeting::kMoves;
+    greeting.preamble.length = Greeting::kMinLength;
+  } else {
+    greeting.standing = draw_standing(last, input);
+    greeting.offer.end.port.gid[14] = static_cast<uint8_t>(input.below(protocol::kMaxRails));
+  }
   if (input.one_in(8)) greeting.preamble.length = input.below(Greeting::kMaxLength + 8);
   greeting.preamble.required = input.around(greeting.preamble.required);
   append(bytes, greeting.bytes());
-  bytes.resize(std::max<size_t>(bytes.size(), greeting.preamble.length));
+  bytes.resize(std::max<size_t>(Greeting::kMinLength, greeting.preamble.length));
   input.damage(bytes, 2 * Greeting::kMaxLength);
   return read(bytes, input);
 }
@@ -122,12 +155,15 @@ void test_handshake(Input& input) {
 
 void test_interface(Input& input) {
   using State = recovery::Call::State;
-  Callee callee;
+  const size_t rails = 1 + input.below(2);
+  Callee callee(rails);
   std::array<Greeting, kCallers> last{};
   std::set<uint64_t> tokens{kFarInterface.token};
   std::set<std::pair<uint32_t, uint32_t>> offered;
   const auto note = [&](const Greeting& heard) {
     tokens.insert(heard.from.token);
+    for (const protocol::RailState& rail : heard.standing.rails)
+      callee.told_of_pause |= rail.health == protocol::Health::kPaused;
     if (heard.type == Greeting::Type::kOffer)
       offered.emplace(heard.offer.end.qp, heard.offer.end.psn);
   };
@@ -145,6 +181,10 @@ void test_interface(Input& input) {
       require((readable || reply.offer.link >= UINT64_MAX / 2) &&
                   reply.to_token == heard->from.token && reply.counts.received == 0,
               "a reply is well formed, and claims nothing that has not arrived");
+      require(reply.standing.count == (reply.from_generation == 0 ? 0 : rails),
+              "a channel's standing names its own rails");
+      if (reply.standing.failed[0][0] > reply.standing.pardon)
+        reached("a home pair that has failed");
       if (reply.type == Greeting::Type::kFailed) reached("a refused channel");
     } else if (choice == 4) {
       callee.send_to(kFarInterface);
@@ -168,6 +208,9 @@ void test_interface(Input& input) {
     require(static_cast<size_t>(callee.world.qps) <= tokens.size() &&
                 callee.board.calls.size() <= tokens.size(),
             "a peer costs at most one QP and one call");
+    for (const Switchboard::Dialed* call : callee.board.calls) {
+      if (call->host[14] != 0) reached("a call to another of the peer's rails");
+    }
     if (!callee.world.posted.empty()) reached("a first frame");
   }
 }

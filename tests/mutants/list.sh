@@ -116,7 +116,7 @@ mutant cancel-without-the-fence simulator
 change transport/channel_fault.cpp 'if (transfer.ticket != 0) return;' 'transfer.ticket = 0;'
 
 mutant invalidate-without-the-fence simulator
-change recovery/peer.cpp 'waiters_.push_back(waiter);' ''
+change recovery/peer_fences.cpp 'lease.waiters.push_back(waiter);' ''
 
 mutant store-outside-the-region simulator
 change transport/channel_receive.cpp 'region->allows(' 'true | @'
@@ -139,7 +139,7 @@ change transport/epoch.cpp 'page_ = hns::ResetPage(*context_);' ';'
 
 # Either defence is enough where there is a reset page.
 mutant believe-made-up-completions simulator
-change transport/interface.cpp 'if (count < 0) queues_' 'if (count > 0) return count; @'
+change transport/interface.cpp 'if (count < 0) queues.' 'if (count > 0) return count; @'
 change transport/interface.cpp 'shared->suspect(completion.wr_id);' \
   'shared->complete(*reinterpret_cast<Buffer*>(completion.wr_id));'
 
@@ -153,7 +153,7 @@ change transport/link.cpp 'random_number() & 0xffffff' '0'
 
 # Fresh PSNs keep the old peer's packets out too, so only a direct test can tell.
 mutant reuse-a-reserved-qp-number 'recovery:Links.*'
-change recovery/links.cpp 'reserved->second.owner != owner' 'false'
+change recovery/links.cpp 'qp != own && reserved_.contains(qp)' 'false'
 
 mutant accept-an-old-offer simulator short
 change protocol/handshake.cpp 'if (offer.link < link_)' 'if (false)'
@@ -164,7 +164,7 @@ change transport/pins.cpp 'abandoned_.push_back(std::move(mr));' 'mr.release();'
 # Nobody awake, and never a hang.
 
 mutant serve-only-when-polled simulator
-change recovery/connector.cpp 'links_.queues()->take_events();' '@ return;'
+change recovery/rail.cpp 'links_.queues()->take_events();' '@ return;'
 
 mutant wake-no-sleeper simulator
 change transport/interface.cpp 'armed_ = true;' ''
@@ -215,6 +215,64 @@ change recovery/links.cpp 'now < reserved->second.since + kRetriesOver' 'true'
 
 mutant never-come-to-rest simulator
 change recovery/peer.cpp 'told_ == word() && far_holds_ == 0' 'false'
+
+# Moves and pauses.
+
+mutant replay-before-the-far-fence simulator short
+change transport/channel_post.cpp 'far_unfenced_.contains(transfer.carried_by)' 'false'
+
+mutant replay-before-its-own-fence simulator
+change transport/channel_post.cpp 'transfer.ticket != 0 || ' \
+  '(transfer.ticket != 0 && (TransferList::remove(transfer), transfer.ticket = 0)) || '
+
+mutant complete-a-set-aside-transfer simulator
+change transport/channel_receive.cpp 'write.ticket == 0' \
+  '@ || (std::ranges::count(unfenced_, write.carried_by) != 0 && (write.ticket = 0) == 0)'
+
+mutant cancel-a-set-aside-transfer simulator
+change transport/channel_fault.cpp 'if (transfer.ticket != 0) return;' \
+  'if (std::ranges::count(unfenced_, transfer.carried_by) != 0) transfer.ticket = 0; @'
+
+mutant pass-a-cancelled-write simulator
+change transport/channel_post.cpp 'far_unfenced_.contains(frame.carried_by)' 'false'
+
+mutant overtake-a-fenced-get simulator
+change protocol/log.cpp 'reading_.front()->number <= entry->after_read' 'false'
+change protocol/log.cpp 'return cursor_ = entry;' 'entry->after_read = 0; @'
+
+mutant set-aside-for-an-old-peer simulator
+change recovery/peer_moves.cpp '!pairing_.far_moves()' 'false'
+
+mutant reuse-a-number-before-the-far-fence simulator
+change recovery/peer_fences.cpp ' && !far_unfenced(old.link)' ''
+
+mutant post-another-devices-key simulator
+change transport/regions.cpp 'return pin.hint().rkey;' 'return region.pin().hint().rkey;'
+
+mutant trust-another-devices-hint simulator
+change transport/channel_post.cpp 'key.epoch == link_->far_epoch()' \
+  '@ || (key.epoch != 0 && &link_->pins() != &interface_.device_.pins())'
+
+mutant wait-for-the-fence-to-move simulator
+change recovery/peer_moves.cpp 'if (!down || (' 'if (true || ('
+
+mutant believe-any-refusal simulator
+change recovery/peer_calls.cpp '!is_peers_address(called_)' 'false'
+
+mutant never-fail-back simulator
+change recovery/peer_moves.cpp '!pairing_.improves(best, linked_.pair)' 'true'
+
+mutant follow-a-flapping-port simulator
+change recovery/rail.cpp 'probation_.over(now) ?' 'true ?'
+
+mutant keep-standby-queues simulator
+change recovery/rail.cpp 'kIdleLife = 1s' 'kIdleLife = 1000h'
+
+mutant count-paused-time simulator
+change recovery/peer.cpp 'stalled && !paused()' 'stalled'
+
+mutant rest-with-the-device-open simulator
+change recovery/supervisor.cpp '!commons_.paused || device_.epoch()' '!commons_.paused'
 
 # Many peers.
 

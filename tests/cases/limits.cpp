@@ -74,6 +74,38 @@ CASE(target_meets_the_locked_memory_limit) {
   require(std::exchange(scene.near.failures, {}).size() == 1, "one endpoint fails");
 }
 
+// The kernel charges a region once for each device.
+CASE(memory_that_fits_only_once_waits_for_its_port) {
+  setenv("UCX_REBOUND_FAILOVER", "y", 1);
+  setenv("UCX_REBOUND_FAILBACK_DELAY", "0", 1);
+  Scene scene;
+  const Owned<void*> memory = map_memory(PROT_READ | PROT_WRITE);
+  const Memory source(scene.near, memory.get(), kLength);
+  source.data()[0] = 7;
+  hns_emu::strike("port-flap", kNear, 100'000);
+  scene.batch.run(scene.both);
+  require(logged("moves to hns_1:1") == 1, "the channel has moved");
+  rlimit before{};
+  getrlimit(RLIMIT_MEMLOCK, &before);
+  const rlimit low{kLength, before.rlim_max};
+  require(setrlimit(RLIMIT_MEMLOCK, &low) == 0, "the limit is lowered");
+
+  const Memory& target = scene.batch.remote();
+  const uct_iov_t iov = source.iov(0, Batch::kLength);
+  Completion put;
+  submit(scene.both, [&] {
+    return uct_ep_put_zcopy(scene.batch.endpoint(), &iov, 1, target.address(), target.key(), &put);
+  });
+  await(scene.both, "a warning names the limit", [] { return logged("locked-memory limit") == 1; });
+  require(!put.done(), "the put waits");
+  const Tap still_no_room("ibv_reg_mr", kFar, ENOMEM);
+  require(setrlimit(RLIMIT_MEMLOCK, &before) == 0, "there is room for queues again");
+  hns_emu::hurry();
+  await(scene.both, "the put completes on the first port",
+        [&] { return put.done() && logged("back on hns_0:1") == 1; });
+  require(put.status == UCS_OK && target.data()[0] == 7, "it has landed");
+}
+
 CASE(links_of_dead_clients_are_freed) {
   std::list<Process> clients;
   for (int i = 0; i < 4; ++i) {

@@ -17,8 +17,8 @@ class Lookout {
   explicit Lookout(Poller& poller) : poller_(poller) {}
 
   // Says what recovery waits for now. Returns when to call it again at the latest.
-  Time step(std::optional<Topic> topic, Time now) {
-    if (std::exchange(topic_, topic) != topic) change_at_ = now + kDelay;
+  Time step(std::optional<Topic> topic, bool at_once, Time now) {
+    if (std::exchange(topic_, topic) != topic) change_at_ = at_once ? now : now + kDelay;
     if (now < change_at_) return change_at_;
     change_at_ = kNever;
     watch_.reset();

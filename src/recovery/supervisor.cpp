@@ -62,7 +62,9 @@ Time Supervisor::step(Time now) {
   next = std::min(next, serve_pins(poller_.now()));
   now = poller_.now();
   if (std::exchange(stirred_, false) && any_rail(&Rail::watched)) next = now;
-  return std::min({next, lookout_.step(awaited(), now), sweep(now)});
+  const std::optional<Lookout::Topic> topic = awaited();
+  const bool guards_port = topic == Lookout::Topic::kPorts && any_rail(&Rail::watched);
+  return std::min({next, lookout_.step(topic, guards_port, now), sweep(now)});
 }
 
 void Supervisor::pause(Time now) {

@@ -262,10 +262,8 @@ void Peer::come_up(Time now) {
   if (std::exchange(up_, true)) return;
   hang_up();
   // Only an answer shows that the address there is the peer's, so that a refusal can be believed.
-  if (!is_peers_address(linked_.pair.far)) {
-    checking_ = true;
-    lost_calls_ = 0;
-  }
+  if (!is_peers_address(linked_.pair.far)) checking_ = true;
+  lost_calls_ = 0;
   up_since_ = now;
   since_round_ = site_.rounds;
   {

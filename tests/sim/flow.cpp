@@ -322,6 +322,9 @@ void Flow::close() {
   if (failure.fault == Fault::kNone) {
     ledger.promise(oldest_transfer() ? oldest_transfer()->operation : ledger.size());
   }
+  ledger.is_passed = [on = std::weak_ptr(channel), frame = last_frame] {
+    return !on.expired() && on.lock()->acked(frame);
+  };
   channel->cancel(*this);
   while (transfers_done_ < transfers_.size()) {
     Transfer& transfer = transfers_[transfers_done_];

@@ -251,6 +251,8 @@ void Ledger::on_access(uint64_t address, size_t, bool writes) {
 
 void Ledger::on_remote_access(uint32_t offset, bool writes) {
   SIM_REQUIRE(!revoked_, "a NIC reaches endpoint %u's region after its invalidation", id_);
+  SIM_REQUIRE(!writes || !is_passed || !is_passed(),
+              "a NIC places a cancelled put of endpoint %u after what followed it", id_);
   look();
   const Operation* owner = find(slots_, &Operation::offset, offset);
   if (!owner) return;

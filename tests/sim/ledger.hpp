@@ -72,6 +72,8 @@ class Ledger final : public Watcher {
   void complete(uint32_t index, bool succeeded, const void* result);
   // Operations below `index` must take effect, unless there is an excuse.
   void promise(uint32_t index) { promised_ = std::max(promised_, index); }
+  // Once the endpoint has closed: whether its channel has gone on past all of its frames.
+  std::function<bool()> is_passed;
 
   // For the target.
   static uint32_t id_in(rebound::protocol::Bytes message);

@@ -334,6 +334,9 @@ void World::direct() {
     patience_ += (options_.most_nics - 1) * options_.most_nics * 8 * 4096ns *
                  (1 << options_.ack_timeout) * (options_.few_qps != 0 ? 3 : 1);
   }
+  // So may each pair of addresses, for a second and the wait after it.
+  if (options_.wiring == Options::Wiring::kIsolated && options_.control_over_nic)
+    patience_ += (options_.most_nics - 1) * options_.most_nics * 1300ms;
   const Duration first_patience = patience_;
   const auto is_fault = [](Trouble trouble) { return trouble != Trouble::kLull; };
   job_.fabric.faultless = std::ranges::none_of(options_.troubles, is_fault) &&

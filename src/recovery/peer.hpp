@@ -242,7 +242,8 @@ class Peer final : public Stallable,
   Time excused_until_;             // The peer is taken to be stopped, though no call to it is open.
   int excuses_ = 0;
   size_t lost_calls_ = 0;
-  size_t called_ = 0;             // The far rail.
+  protocol::Pair called_;
+  std::optional<protocol::Pair> answered_;  // The last call, if it was.
   uint32_t answering_rails_ = 1;  // A bit for each far rail that is known to be the peer's.
   int refusals_ = 0;
   bool answering_ = false;

@@ -48,6 +48,8 @@ bool Peer::is_peers_address(size_t rail) const {
 // Calls begin on the rails that the link wants. Each that is lost goes on to the next of the
 // peer's, and after those to the next of this side's that works.
 protocol::Pair Peer::call_route() const {
+  // While pairs are on trial, searching for a way to call from each would take too long.
+  if (answered_ && pairing_.last_failure() != 0 && pairing_.usable(*answered_)) return *answered_;
   size_t count = pairing_.far().count;
   size_t first = wanted_.far;
   if (count == 0) {
@@ -81,13 +83,13 @@ void Peer::dial(Time now) {
   if (!slot_.take(news && (outstanding_ || parking_ || handshake_.has_far()))) return;
   said_ = mine;
   const protocol::Pair route = call_route();
-  called_ = route.far;
+  called_ = route;
   // Routing knows neither what has failed nor which port is this interface's home.
   const bool has_others = site_.control.address().hosts[1] != protocol::Ip{};
   const protocol::Ip from = has_others ? site_.rails[route.near].state().host : protocol::Ip{};
   dialed_ = now;
   try {
-    call_ = site_.control.call(from, far_host(called_), channel_->far().port, greeting());
+    call_ = site_.control.call(from, far_host(route.far), channel_->far().port, greeting());
   } catch (const std::system_error& error) {
     call_ = std::make_unique<Call>();
     call_->state =
@@ -141,11 +143,12 @@ void Peer::follow_call(Time now) {
   const Time deadline = dialed_ + dial_patience();
   if (state <= Call::State::kUnanswered && now < deadline) return wake_by(deadline);
   if (state == Call::State::kUnanswered && !call_->delivered()) state = Call::State::kLost;
-  if (state == Call::State::kRefused && !is_peers_address(called_)) {
+  if (state == Call::State::kRefused && !is_peers_address(called_.far)) {
     mark<"a refusal at an untried address is not believed">();
     state = Call::State::kLost;
   }
-  if (state == Call::State::kAnswered) answering_rails_ |= 1U << called_;
+  if (state == Call::State::kAnswered) answering_rails_ |= 1U << called_.far;
+  answered_ = state == Call::State::kAnswered ? std::optional(called_) : std::nullopt;
   if (state == Call::State::kUnanswered && !leaving_ && !checking_) {
     if (slot_.hold()) return;
     // It will find the greeting when it runs again. Each such call takes a place in its backlog.

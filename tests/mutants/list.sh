@@ -257,7 +257,7 @@ mutant wait-for-the-fence-to-move simulator
 change recovery/peer_moves.cpp 'if (!down || (' 'if (true || ('
 
 mutant believe-any-refusal simulator
-change recovery/peer_calls.cpp '!is_peers_address(called_)' 'false'
+change recovery/peer_calls.cpp '!is_peers_address(called_.far)' 'false'
 
 mutant never-fail-back simulator
 change recovery/peer_moves.cpp '!pairing_.improves(best, linked_.pair)' 'true'

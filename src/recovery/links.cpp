@@ -43,16 +43,11 @@ const transport::Route& Links::find_route() try {
   throw;
 }
 
-Links::LinkPtr Links::create(uint64_t owner, std::optional<uint32_t> own, Time now) {
+Links::LinkPtr Links::create(uint64_t owner, std::optional<uint32_t> own) {
   LinkPtr link;
   if (own && !is_reserved(*own, owner)) own.reset();
   if (own && kept_.contains(*own)) link = std::move(kept_.extract(*own).mapped());
-  try {
-    while (!link) link = draw(own);
-  } catch (const transport::NoQp&) {
-    link = take_kept(now);
-    if (!link) throw;
-  }
+  while (!link) link = draw(own);
   const std::lock_guard lock(interface_.lock());
   queues_->add(link->end().qp, *link);
   ++links_;
@@ -72,16 +67,14 @@ Links::LinkPtr Links::draw(std::optional<uint32_t> own) {
 
 // The numbers of a host that has gone could take up all the QPs, and hold up every other channel.
 // Once its NIC has stopped retrying, the fresh PSN has to do, as it does between processes.
-Links::LinkPtr Links::take_kept(Time now) {
-  for (auto kept = kept_.begin(); kept != kept_.end(); ++kept) {
-    const auto reserved = reserved_.find(kept->first);
-    if (reserved != reserved_.end()) {
-      if (now < reserved->second.since + kRetriesOver) continue;
-      reserved_.erase(reserved);
-    }
-    return std::move(kept_.extract(kept).mapped());
-  }
-  return nullptr;
+bool Links::free_kept(Time now) {
+  return std::erase_if(kept_, [&](const auto& kept) {
+           const auto reserved = reserved_.find(kept.first);
+           if (reserved == reserved_.end()) return true;
+           if (now < reserved->second.since + kRetriesOver) return false;
+           reserved_.erase(reserved);
+           return true;
+         }) != 0;
 }
 
 void Links::vacate(uint32_t qp, uint64_t owner) {

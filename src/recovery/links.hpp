@@ -36,7 +36,7 @@ class Links {
 
   // One link, likewise, for the channel whose generation is `owner`. create() throws if it has to
   // be tried again, and NoQp if another must go first. It may have the reserved number `own`.
-  LinkPtr create(uint64_t owner, std::optional<uint32_t> own, Time now);
+  LinkPtr create(uint64_t owner, std::optional<uint32_t> own);
   // Returns a number for proven(). Empty if the QP is still there.
   std::optional<uint64_t> destroy(transport::Link& link);
   void release(LinkPtr link);  // Only after the fence.
@@ -62,6 +62,8 @@ class Links {
   void reserve(uint32_t qp, uint64_t owner, Time now) { reserved_[qp] = {owner, now}; }
   void vacate(uint32_t qp, uint64_t owner);
   bool is_reserved(uint32_t qp, uint64_t owner) const;
+  // At the QP limit, which any of the device's interfaces may have met. Whether it freed one.
+  bool free_kept(Time now);
 
  private:
   static constexpr Duration kRetriesOver = 1s;  // Twice what they take by default.
@@ -72,7 +74,6 @@ class Links {
   };
 
   LinkPtr draw(std::optional<uint32_t> own);
-  LinkPtr take_kept(Time now);
 
   transport::Interface& interface_;
   transport::Device& device_;

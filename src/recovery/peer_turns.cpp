@@ -68,7 +68,7 @@ bool Peer::take_qp(Time now) {
   wake();
   if (ending_ || leaving_ || !rail_->running() || rail_->links().lacks_route()) return false;
   try {
-    lease_.emplace(Lease{*rail_, rail_->links().create(generation(), reusable_qp(), now)});
+    lease_.emplace(Lease{*rail_, rail_->links().create(generation(), reusable_qp())});
   } catch (const transport::NoQp&) {
     rail_->probe();
     throw;

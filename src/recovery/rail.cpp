@@ -50,6 +50,10 @@ Time Rail::step(Time now) {
     }
     next = keep_queues(now);
     next = std::min(next, keep_route(now));
+    if (commons_.turns.waiters() != 0 && running() && links_.free_kept(now)) {
+      commons_.turns.retry();
+      next = now;
+    }
   }
   assess(now);
   return watched() && state_.health == Health::kFresh ? std::min(next, probation_.ends()) : next;

@@ -25,7 +25,7 @@ class Wired : public Host {
 
   void connect(uint32_t far_epoch, const protocol::Counts& counts) {
     fence();
-    link_ = links_.create(channel->generation(), {}, {});
+    link_ = links_.create(channel->generation(), {});
     link_->connect({kFarPort, far_epoch, 1, 1, 4}, ++number_);
     channel->resume(*link_, counts);
     channel->confirm();

@@ -128,15 +128,21 @@ TEST(Links, AQpNumberThatAPeerMayStillSendToGoesOnlyToThatPeer) {
   transport::Interface interface(device, device.info().ports[0], {}, 10s);
   Links links(interface, device, interface.port(), true);
   links.build();
-  const Links::LinkPtr first = links.create(1, {}, {});
+  const Links::LinkPtr first = links.create(1, {});
   const uint32_t next = first->end().qp + 1;
   links.reserve(next, 2, {});
-  const Links::LinkPtr other = links.create(3, next, {});
-  const Links::LinkPtr before_the_far_fence = links.create(2, {}, {});
-  const Links::LinkPtr owners = links.create(2, next, {});
+  const Links::LinkPtr other = links.create(3, next);
+  const Links::LinkPtr before_the_far_fence = links.create(2, {});
+  const Links::LinkPtr owners = links.create(2, next);
   EXPECT_EQ(other->end().qp, next + 1);
   EXPECT_EQ(before_the_far_fence->end().qp, next + 2);
   EXPECT_EQ(owners->end().qp, next);
+
+  links.reserve(next + 3, 4, {});
+  const Links::LinkPtr beyond = links.create(5, {});
+  EXPECT_FALSE(links.free_kept(Time(500ms)));
+  EXPECT_TRUE(links.free_kept(Time(1s)));
+  EXPECT_EQ(links.create(6, {})->end().qp, next + 3);
 }
 
 TEST(Probation, DoublesOnlyWhileFailuresComeSoonAfterIt) {

@@ -50,7 +50,7 @@ long objects_in(const hns_emu::Usage& verbs) {
 // The device that is not in use may be resetting, or have given its queues up. So of two devices,
 // the one that holds more stands for both, and their descriptors count only as objects.
 Usage usage_of(const Devices& own) {
-  if (own.spare.empty()) return own_usage();
+  if (own.spare.empty() || !hns_emu::present()) return own_usage();
   const auto look = [&] {
     return std::array{hns_emu::usage(number_of(own.home)), hns_emu::usage(number_of(own.spare))};
   };
@@ -90,6 +90,8 @@ bool is_flat(const std::vector<Usage>& usage, const Figure& figure) {
 // Checks every byte so far, and prints what the ranks hold together. That is the median of a few
 // samples, since a handshake may be under way during one.
 Usage checkpoint(Job& job, int faults) {
+  // The rig cannot say what each device holds, so the spare gets time to give its queues up.
+  if (!hns_emu::present() && !devices_of(0).spare.empty()) std::this_thread::sleep_for(3s);
   std::array<Usage, 5> samples{};
   for (Usage& sum : samples) {
     job.settle();

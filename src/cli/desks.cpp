@@ -30,7 +30,7 @@ pid_t number_in(const std::string& text) {
 }
 
 // The columns are: Num RefCount Protocol Flags Type St Inode Path. False if the process has gone.
-bool read_desks(const std::filesystem::path& process, const std::string& network,
+bool read_desks(const std::filesystem::path& process, const std::string& network, ino_t id,
                 std::vector<Desk>& desks) {
   constexpr std::string_view kListening = "00010000";
   const std::string prefix = '@' + std::string(command::kNamePrefix);
@@ -44,7 +44,7 @@ bool read_desks(const std::filesystem::path& process, const std::string& network
     // A container's own process ids would mean nothing here.
     const pid_t pid =
         number_in(network.empty() ? path.substr(prefix.size()) : process.filename().string());
-    if (pid > 0) desks.push_back({path.substr(1), pid, network});
+    if (pid > 0) desks.push_back({path.substr(1), pid, network, id});
   }
   return true;
 }
@@ -75,13 +75,13 @@ Descriptor socket_in(const std::string& network) {
 
 std::vector<Desk> find_desks() {
   std::vector<Desk> desks;
-  if (!read_desks("/proc/self", "", desks)) throw_errno("cannot read /proc/self/net/unix");
+  if (!read_desks("/proc/self", "", 0, desks)) throw_errno("cannot read /proc/self/net/unix");
   std::set<ino_t> seen{0, identity(kOwnNetwork)};
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     if (number_in(entry.path().filename()) == 0) continue;
     const std::string network = entry.path() / "ns/net";
     const ino_t id = identity(network);
-    if (!seen.contains(id) && read_desks(entry.path(), network, desks)) seen.insert(id);
+    if (!seen.contains(id) && read_desks(entry.path(), network, id, desks)) seen.insert(id);
   }
   return desks;
 }
@@ -110,8 +110,10 @@ std::string describe_process(pid_t pid) {
 }
 
 std::string printable(std::string text) {
+  text.resize(std::min<size_t>(text.size(), 256));
+  // Terminals take controls above 0x7f too.
   std::ranges::replace_if(
-      text, [](unsigned char byte) { return std::iscntrl(byte) != 0; }, '?');
+      text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
   return text;
 }
 

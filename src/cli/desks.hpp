@@ -15,6 +15,7 @@ struct Desk {
   std::string name;
   pid_t pid;            // A guess: the one in its name, or else one in its network namespace.
   std::string network;  // The file of its network namespace; empty for this process's own.
+  ino_t network_id;     // Anyone can listen on the same name in another.
 };
 
 // Those of every user, in each network namespace that /proc shows to this one.

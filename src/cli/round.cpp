@@ -46,10 +46,9 @@ void Round::scan() {
   const std::vector<Desk> desks = find_desks();
   // These are left for the next scan, however many calls are placed.
   const Descriptor spare[] = {Descriptor(dup(STDERR_FILENO)), Descriptor(dup(STDERR_FILENO))};
-  std::set<std::string> listed;
+  std::set<decltype(calls_)::key_type> listed;
   for (const Desk& desk : desks) {
-    listed.insert(desk.name);
-    Call& call = calls_[desk.name];
+    Call& call = calls_[*listed.emplace(desk.network_id, desk.name).first];
     if (call.awaited() && !call.socket) place(desk, call);
   }
   std::erase_if(calls_, [&](const auto& entry) {
@@ -78,7 +77,9 @@ void Round::place(const Desk& desk, Call& call) const {
     call.obstacle = error.what();
     const std::error_code code = error.code();
     // With no connection to tell the owner, the guess has to. A refusal means that it has ended.
+    // An owner that cannot be acted as is outside this user namespace.
     call.ignored = code == std::errc::connection_refused ||
+                   (call.as_owner && code == std::errc::invalid_argument) ||
                    (!call.owner && kill(desk.pid, 0) != 0 && errno == EPERM);
     if (code == std::errc::operation_not_permitted || code == std::errc::permission_denied) {
       call.reply = {command::kFailed, error.what()};

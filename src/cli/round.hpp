@@ -48,7 +48,7 @@ class Round {
   bool complete() const;
 
   const std::string request_;
-  std::map<std::string, Call> calls_;  // By the desk's name.
+  std::map<std::pair<ino_t, std::string>, Call> calls_;  // By the desk's network and name.
 };
 
 }  // namespace rebound::cli

@@ -63,7 +63,7 @@ void Pairing::stand(std::span<const RailState> rails, const Range& unfenced) {
   std::ranges::copy(rails, own_.rails.begin());
   own_.count = rails.size();
   health_version_ = ++own_.version;
-  if (has_pause(before) != has_pause(own_)) awaited_version_ = own_.version;
+  if (has_pause(before) || has_pause(own_)) awaited_version_ = own_.version;
   if (explains_failures(before, own_)) pardon();
 }
 

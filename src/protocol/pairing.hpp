@@ -64,7 +64,7 @@ class Pairing {
   Standing own_{};
   Standing far_{};
   uint64_t health_version_ = 0;   // At which a rail last changed.
-  uint64_t awaited_version_ = 0;  // At which a fence last ended, or a pause began or ended.
+  uint64_t awaited_version_ = 0;  // At which a fence last ended, or a rail changed in a pause.
 };
 
 }  // namespace rebound::protocol

@@ -65,7 +65,7 @@ void Background::pause(uint64_t guid, const std::string& name) {
   paused_[guid].insert(name);
   Supervisor* supervisor = find(guid);
   lock.unlock();
-  if (supervisor) supervisor->pause(poller_.now());
+  if (supervisor) supervisor->pause();
 }
 
 std::optional<Desk::Words> Background::outcome_of_pause(uint64_t guid, Time now) {

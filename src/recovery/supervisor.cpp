@@ -67,10 +67,10 @@ Time Supervisor::step(Time now) {
   return std::min({next, lookout_.step(topic, guards_port, now), sweep(now)});
 }
 
-void Supervisor::pause(Time now) {
+void Supervisor::pause() {
   if (std::exchange(commons_.paused, true)) return;
   recovery_.set_paused(true);
-  tell_until_ = now + kTelling;
+  tell_until_ = kNever;
   stirred_ = true;
 }
 
@@ -79,17 +79,24 @@ void Supervisor::resume() {
   stirred_ = true;
 }
 
+// Deregistering can take the thread for seconds, so the peers and the moves come first.
 Time Supervisor::keep_pause(Time now) {
-  if (!any_rail(&Rail::has_queues)) recovery_.close();
+  if (any_rail(&Rail::has_queues)) return kNever;
+  tell_until_ = std::min(tell_until_, now + kTelling);
+  if (has_told_peers(now)) recovery_.close();
   return now < tell_until_ ? tell_until_ : kNever;
 }
 
-bool Supervisor::at_rest(Time now) {
-  if (!commons_.paused || device_.epoch() || device_.pins().needs_sweeping()) return false;
+bool Supervisor::has_told_peers(Time now) const {
   return now >= tell_until_ || !any_rail([](const Rail& rail) {
            return rail.state().health != protocol::Health::kPaused ||
                   !rail.owner().has_told_peers();
          });
+}
+
+bool Supervisor::at_rest(Time now) {
+  return commons_.paused && !device_.epoch() && !device_.pins().needs_sweeping() &&
+         has_told_peers(now);
 }
 
 void Supervisor::take_news(Time now) {

@@ -31,7 +31,7 @@ class Supervisor final : private Nic {
   // Returns when to call it again at the latest.
   Time step(Time now);
   // Has every link leave the device, and closes it until resume().
-  void pause(Time now);
+  void pause();
   void resume();
   // Whether a pause has taken hold: the device is closed, and peers know why, if they can be told.
   bool at_rest(Time now);
@@ -47,6 +47,7 @@ class Supervisor final : private Nic {
   template <class Test>
   bool any_rail(Test test) const;
   Time keep_pause(Time now);
+  bool has_told_peers(Time now) const;
   void take_news(Time now);
   std::optional<Lookout::Topic> awaited() const;
   Time serve_pins(Time now);

@@ -123,6 +123,17 @@ TEST(Pairing, OnlyAPauseThatCanHoldTheChannelUpStopsItsClock) {
   EXPECT_TRUE(sides.a.pairing.far_pause({0, 0}));
 }
 
+TEST(Pairing, EachPauseAndResumeIsNews) {
+  Sides sides = flat();
+  for (const Health health : {Health::kPaused, Health::kFresh}) {
+    for (const size_t index : {1U, 0U}) {
+      sides.a.set(index, health);
+      EXPECT_TRUE(sides.a.pairing.owes_news(false));
+      sides.talk();
+    }
+  }
+}
+
 TEST(Pairing, WithOnePairThereIsNoFailureToPardon) {
   Sides sides({rail(0, 1)}, {rail(0, 2)});
   Standing odd = sides.b.pairing.own();

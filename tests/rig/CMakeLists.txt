@@ -17,6 +17,6 @@ add_guest_soak(gone-hpcc "rig/moves hpcc one-switch gone rxe0"
   "rig/moves hpcc two-switches gone rxe1" "rig/moves hpcc two-switches gone rxe0 rxe1")
 add_guest_soak(port-down
   "rig/moves stream one-switch port_down 10" "rig/moves stream two-switches port_down 10")
-add_guest_soak(moves-in-a-row "faults/rig moves-in-a-row=400:two-switches")
+add_guest_soak(moves-in-a-row "faults/rig moves-in-a-row=1000:two-switches")
 add_guest_soak(maintenance "rig/moves stream shared serviced 2" "rig/moves stream one-nic serviced 2"
   "rig/moves stream two-switches serviced 2")

@@ -146,7 +146,7 @@ void Node::break_links(const Device& home, const std::vector<uint64_t>& generati
 void Node::pause(const Device& nic) {
   ask([this, &paused = slot(nic)] {
     paused.paused = true;
-    if (!process.dead) paused.supervisor->pause(poller_->now());
+    if (!process.dead) paused.supervisor->pause();
   });
 }
 

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>) # Line numbers, at less cost in build time.
 
 # As add_test, for a full count that only scripts/soak runs.
 function(add_soak_test)

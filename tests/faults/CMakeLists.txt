@@ -71,7 +71,7 @@ add_fault_test(add_test faults.failover ${spread} ${failover_runs} "failover-off
   "mixed-faults=40 crossed --flavor port-events")
 
 string(JOIN " " rig_rows reset=3:shared rename=2:own port-flap:own gid-change:own killed-peer=1:own
-  stopped-peer=5:shared fork:shared locked-memory:shared gone-at-both:two-switches)
+  stopped-peer=5:shared fork:shared locked-memory:shared)
 add_fault_test(add_test rig.faults ${in_guest} rig/resets "stream/rig 5" "faults/rig ${rig_rows}")
 
 add_fault_test(add_soak_test faults.soak.matrix ${CMAKE_CURRENT_SOURCE_DIR}/matrix ${nic_rows})

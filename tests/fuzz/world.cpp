@@ -150,7 +150,6 @@ int(ibv_query_port)(ibv_context*, uint8_t, _compat_ibv_port_attr* attributes) {
   return 0;
 }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): libibverbs names it so.
 int _ibv_query_gid_ex(ibv_context*, uint32_t, uint32_t, ibv_gid_entry* entry, uint32_t, size_t) {
   *entry = {.gid = {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}},
             .gid_type = IBV_GID_TYPE_ROCE_V2};

@@ -188,7 +188,7 @@ using sim::Kernel;
 using sim::scheduler;
 using sim::this_process;
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
+// NOLINTBEGIN(readability-identifier-naming): the linker's names.
 extern "C" {
 
 ucs_global_opts_t ucs_global_opts;
@@ -302,4 +302,4 @@ SIM_WRAP(ssize_t, write, int fd, const void* data, size_t length) {
   return error == 0 ? static_cast<ssize_t>(length) : sim::fail_with(error);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)

@@ -70,7 +70,7 @@ void HeapMeter::on_delete(void* address) {
 
 using sim::this_process;
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
+// NOLINTBEGIN(readability-identifier-naming): the linker's names.
 extern "C" {
 
 SIM_WRAP(void*, mmap, void* at, size_t length, int rights, int flags, int fd, off_t offset) {
@@ -118,4 +118,4 @@ SIM_WRAP(void, _ZdlPvm, void* address, size_t size) {
   __real__ZdlPvm(address, size);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)

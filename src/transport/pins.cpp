@@ -31,7 +31,7 @@ std::string explain(Pinning failure) {
 // A stale registration goes now too: libibverbs counts those of each range for fork protection, and
 // would not protect the next memory that is mapped here.
 Pin::~Pin() {
-  delete twin_.load();
+  const std::unique_ptr<Pin> twin(twin_.load());  // Last, as a registration under way looks at it.
   std::shared_ptr<Epoch> retired;
   Mr stale;
   Pins::Guard lock(pins_.mutex_);
@@ -54,6 +54,12 @@ Pin& Pin::twin_on(Pins& pins) {
     if (twin_.compare_exchange_strong(next, twin.get())) return *twin.release();
   }
   return next->on(pins);
+}
+
+// If that device is short of room too, a channel could go back and forth for ever.
+bool Pin::can_wait_for_twin() const {
+  const Pin* twin = twin_.load(std::memory_order_acquire);
+  return twin && ((twin->ready() && !twin->pins_.twin_over_limit()) || twin->can_wait_for_twin());
 }
 
 Pinning Pin::ensure() {
@@ -173,8 +179,8 @@ Pinning Pins::add(Pin& wanted, Guard& lock) {
   }
   pin->registrar_ = nullptr;
   if (!mr) {
-    // Each device's pin is charged. What fits once fails nothing: it can wait for that device.
-    if (result == Pinning::kOverLimit && (pin->other_device_ || pin->twin_.load())) {
+    // Each device's pin is charged. What may fit once fails nothing: it can wait for that device.
+    if (result == Pinning::kOverLimit && (pin->other_device_ || pin->can_wait_for_twin())) {
       result = Pinning::kLater;
       twin_over_limit_ = true;
     }

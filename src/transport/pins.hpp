@@ -58,6 +58,7 @@ class Pin : public protocol::Hook<Pin>, public protocol::Hook<Stale> {
   friend class Pins;
 
   [[gnu::noinline]] Pin& twin_on(Pins& pins);
+  bool can_wait_for_twin() const;
 
   std::shared_ptr<Pins> other_device_;  // A twin can outlive its device.
   Pins& pins_;

@@ -272,7 +272,7 @@ mutant count-paused-time simulator
 change recovery/peer.cpp 'stalled && !paused()' 'stalled'
 
 mutant rest-with-the-device-open simulator
-change recovery/supervisor.cpp '!commons_.paused || device_.epoch()' '!commons_.paused'
+change recovery/supervisor.cpp 'commons_.paused && !device_.epoch()' 'commons_.paused'
 
 # Many peers.
 
